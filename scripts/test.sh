@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 scripts/tools.sh mariadb postgres
 missing=
-for tool in mysql jdbc gcc rust zig chromium; do
+for tool in mysql temporal jdbc gcc rust zig chromium; do
 	scripts/tools.sh $tool || missing="$missing $tool"
 done
 if [ -n "$missing" ] && [ -n "${CI:-}" ]; then

@@ -69,6 +69,7 @@ for name; do
 	mysql) forge mysql mysqld mysql-server=8.4 mysql-client=8.4 ;;
 	rust) forge rust cargo rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 ;;
 	zig) forge zig zig zig=0.15.2 ;;
+	temporal) forge temporal temporal temporalio-cli=1.7.0 ;;
 	golangci-lint) forge lint golangci-lint golangci-lint ;;
 	cppcheck) forge cppcheck cppcheck cppcheck ;;
 	chromium) has chromium || has chromium-browser || has google-chrome || debian chromium ;;

@@ -33,7 +33,7 @@ func newRig(t *testing.T, options job.FileTransfer) *rig {
 	options.From, options.To, options.Threads = r.at("from"), r.at("to"), 3
 	r.must(os.Mkdir(options.From, 0o700))
 	var mu sync.Mutex
-	all, err := Open([]job.TableRule{{}, {Files: &job.Files{FileTransfer: options}}}, "test", slog.New(slog.DiscardHandler), func(more Counts) {
+	all, err := Open(t.Context(), job.Copy{Tables: []job.TableRule{{}, {Files: &job.Files{FileTransfer: options}}}}, nil, "test", slog.New(slog.DiscardHandler), func(more Counts) {
 		mu.Lock()
 		defer mu.Unlock()
 		r.counts = r.counts.Plus(more)
@@ -232,7 +232,7 @@ func TestCheckRefusesFoldersThatCannotServe(t *testing.T) {
 	r.write("file", "x", year(2020))
 	r.must(os.Symlink("from", r.at("alias")))
 	for pair, want := range map[[2]string]string{{"none", "to"}: "files.from", {"from", "file"}: "is no folder", {"from", "alias"}: "same folder"} {
-		err := Check([]job.TableRule{{Files: &job.Files{FileTransfer: job.FileTransfer{From: r.at(pair[0]), To: r.at(pair[1])}}}})
+		err := Check(t.Context(), job.Copy{Tables: []job.TableRule{{Files: &job.Files{FileTransfer: job.FileTransfer{From: r.at(pair[0]), To: r.at(pair[1])}}}}}, nil)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v: %v", pair, err)
 		}

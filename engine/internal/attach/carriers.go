@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,12 +12,17 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/job"
 )
 
+// FarFolders reads folders by way of workers at other sites. It is nil but on a cluster.
+type FarFolders interface {
+	Far(site string) bool
+}
+
 // Carriers has a Carrier for each different transfer of a pipeline's rules.
 type Carriers map[job.FileTransfer]*Carrier
 
 // Check refuses the folders of rules that cannot serve. It changes nothing.
-func Check(rules []job.TableRule) error {
-	for _, transfer := range transfers(rules) {
+func Check(_ context.Context, pipeline job.Copy, _ FarFolders) error {
+	for _, transfer := range transfers(pipeline.Tables) {
 		source, err := OpenSource(transfer.From)
 		if err != nil {
 			return err
@@ -48,9 +54,9 @@ func transfers(rules []job.TableRule) (all []job.FileTransfer) {
 
 // Open opens the folders of rules. owner is the same in each run of a pipeline, and differs
 // between pipelines. count is told, from any goroutine, what becomes of files.
-func Open(rules []job.TableRule, owner string, log *slog.Logger, count func(Counts)) (Carriers, error) {
+func Open(_ context.Context, pipeline job.Copy, _ FarFolders, owner string, log *slog.Logger, count func(Counts)) (Carriers, error) {
 	all := Carriers{}
-	for _, transfer := range transfers(rules) {
+	for _, transfer := range transfers(pipeline.Tables) {
 		source, err := OpenSource(transfer.From)
 		if err != nil {
 			all.Close()

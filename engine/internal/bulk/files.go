@@ -8,8 +8,8 @@ import (
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
-func (c *copyRun) openFolders() (err error) {
-	c.carriers, err = attach.Open(c.spec.Tables, c.id, c.job.log, func(more attach.Counts) {
+func (c *copyRun) openFolders(ctx context.Context) (err error) {
+	c.carriers, err = attach.Open(ctx, c.spec, c.job.folders, c.id, c.job.log, func(more attach.Counts) {
 		c.job.tally.add(func(t *Totals) { t.Files = t.Files.Plus(more) })
 	})
 	return err

@@ -24,6 +24,8 @@ type parcel struct {
 	after   string
 	last    bool
 	rejects []dirty.Row
+	// receipt is called once it is committed or given up.
+	receipt func()
 }
 
 // inlet is the reading end of a channel.
@@ -127,6 +129,7 @@ func (r *reading) Send(b *hostabi.Batch) (*hostabi.Batch, error) {
 	}
 	r.out.Resize(r.batchBounds(r.part.table, r.channels))
 	sending := r.parcel
+	sending.receipt = r.out.TakeReceipt()
 	r.rejects, r.rejected, r.sent = nil, 0, true
 	return r.queue.Put(r.ctx, sending, b)
 }

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace-sync/millrace/engine/internal/attach"
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/channel"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
@@ -34,7 +35,16 @@ type Options struct {
 	Plugins *plugin.Host
 	// Throttle, if set, holds the job beside its own rates, and may be changed while it runs.
 	Throttle *channel.Throttle
+	// Token and Sites are for [connector.Env], and Folders opens those of other sites.
+	Token   *connector.Token
+	Sites   connector.Sites
+	Folders attach.FarFolders
 	Hooks
+}
+
+// Env is for the connectors of a job.
+func (o Options) Env(spec *job.Spec, follow *job.Follow) connector.Env {
+	return connector.Env{Log: o.Log, Stdout: o.Stdout, Channels: spec.Speed.Channels, Text: spec.Text, Progress: spec.Progress, Follow: follow, Token: o.Token, Sites: o.Sites}
 }
 
 // Hooks are for tests that interrupt a run.
@@ -58,6 +68,7 @@ type Keeper interface {
 type Job struct {
 	spec      *job.Spec
 	env       connector.Env
+	folders   attach.FarFolders
 	log       *slog.Logger
 	atStage   func(Stage)
 	retryTime time.Duration
@@ -77,7 +88,8 @@ func New(ctx context.Context, spec *job.Spec, opts Options) (*Job, error) {
 func newJob(ctx context.Context, spec *job.Spec, opts Options, follow *job.Follow) (*Job, error) {
 	j := &Job{
 		spec: spec, log: opts.Log, atStage: opts.AtStage, retryTime: cmp.Or(opts.RetryTime, defaultRetryTime),
-		env:      connector.Env{Log: opts.Log, Stdout: opts.Stdout, Channels: spec.Speed.Channels, Text: spec.Text, Progress: spec.Progress, Follow: follow},
+		env:      opts.Env(spec, follow),
+		folders:  opts.Folders,
 		filled:   fillings{},
 		throttle: channel.NewThrottle(spec.Speed.RecordsPerSecond, spec.Speed.BytesPerSecond).Under(opts.Throttle),
 	}

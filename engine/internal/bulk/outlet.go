@@ -43,6 +43,7 @@ func (o *outlet) writeAll(ctx context.Context, queue *channel.Queue[parcel]) (er
 }
 
 func (o *outlet) deliver(ctx context.Context, p parcel, b *hostabi.Batch) error {
+	defer p.receipt()
 	t := p.part.table
 	if o.ledger != nil && !p.part.state.Loose && !p.part.abandoned() && !o.atomic(t) {
 		// Rows will be stored ahead of their entry, so a crash must find that they may be there.

@@ -49,7 +49,7 @@ func (c *copyRun) resumable() bool {
 
 // plan finds every fault that it can while no row or table has been changed.
 func (c *copyRun) plan(ctx context.Context) (err error) {
-	if err := attach.Check(c.spec.Tables); err != nil {
+	if err := c.job.retry(ctx, transient, func() error { return attach.Check(ctx, c.spec, c.job.folders) }); err != nil {
 		return err
 	}
 	if c.mapped, err = fetch(ctx, c.job, func() (*mapping.Tables, error) { return c.mapping.Resolve(ctx) }); err != nil {

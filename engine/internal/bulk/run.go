@@ -25,7 +25,7 @@ const (
 )
 
 func (c *copyRun) run(ctx context.Context) (err error) {
-	if err := c.openFolders(); err != nil {
+	if err := c.openFolders(ctx); err != nil {
 		return err
 	}
 	if c.handover != nil {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/console"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 // The exit statuses beside 0.

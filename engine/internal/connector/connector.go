@@ -27,6 +27,18 @@ type Env struct {
 	Follow *job.Follow
 	// Marking is set for a target that is to write markers, if it is a [Waypoint].
 	Marking *Marking
+	// Token, if set, is what a [Ledger] claims with, in place of the next generation.
+	Token *Token
+	// Sites is set on a cluster.
+	Sites Sites
+}
+
+// Sites reads by way of workers at other sites. Like any constructor, its own connect to nothing.
+type Sites interface {
+	// Far reports whether a site is another than this process's. "" never is.
+	Far(site string) bool
+	Source(job.Reader, Env) (Source, error)
+	Log(job.Reader, Env) (Log, error)
 }
 
 // Table is one table, query or file of a source.

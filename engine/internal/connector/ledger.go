@@ -1,6 +1,7 @@
 package connector
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,14 @@ type Entry struct {
 	Value []byte
 }
 
+// Token orders the runs of a job, and on a cluster the attempts of one run. A local run's Attempt is 0.
+type Token struct{ Generation, Attempt int64 }
+
+// Compare is negative if t is the earlier.
+func (t Token) Compare(other Token) int {
+	return cmp.Or(cmp.Compare(t.Generation, other.Generation), cmp.Compare(t.Attempt, other.Attempt))
+}
+
 // Ledger keeps a job's progress in the target's system tables.
 //
 // After Claim, everything that the target and its writers change is fenced, and
@@ -42,6 +51,10 @@ type Entry struct {
 type Ledger interface {
 	// Claim creates the system tables if need be, and takes the job's next
 	// generation, once every commit under an earlier one has ended.
+	//
+	// With [Env.Token] it takes that instead, and fails with [ErrFenced] if the job
+	// has a later one. If the job has that very token, it joins those who hold it,
+	// and neither waits for their transactions nor disturbs them.
 	Claim(ctx context.Context, job string) error
 	// Entries returns the job's entries whose keys start with prefix, once commits
 	// in flight have ended. It needs no Claim, creates nothing, and is safe for
@@ -54,6 +67,16 @@ type Ledger interface {
 	// first prepared it.
 	Empty(ctx context.Context, table int) error
 }
+
+// Fence is a [Ledger] that outlasts its process.
+type Fence interface {
+	// Generation returns the job's, or 0. It needs no Claim, creates nothing, and waits for no other run.
+	Generation(ctx context.Context, job string) (int64, error)
+}
+
+// Joinable is a [Target] that several processes can fill at once, under one [Token]. Once one has prepared it,
+// each other calls Claim, Check, Prepare, Open and Close, which change nothing but by its writers. Only the first calls Finish.
+type Joinable interface{ Joinable() }
 
 // Installer is a [Ledger] whose system tables can be made ahead of any run.
 type Installer interface {

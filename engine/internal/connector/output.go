@@ -18,6 +18,7 @@ type Output struct {
 	batch             *hostabi.Batch
 	maxRows, maxBytes int
 	cursor            func() string
+	receipt           func()
 }
 
 // NewOutput returns an Output that fills b with rows of s, and sends it on
@@ -64,6 +65,18 @@ func (o *Output) Cursor() string {
 	return o.cursor()
 }
 
+// AskReceipt is for a reader that limits what it has in flight. A [Sink] that holds on to the rows so far takes the function, and calls it once
+// they are committed or given up. Otherwise Flush calls it.
+func (o *Output) AskReceipt(receipt func()) { o.receipt = receipt }
+
+// TakeReceipt is for a [Sink] to call from Send. It never returns nil.
+func (o *Output) TakeReceipt() (receipt func()) {
+	if receipt, o.receipt = o.receipt, nil; receipt == nil {
+		return func() {}
+	}
+	return receipt
+}
+
 // Flush sends on the rows gathered so far.
 func (o *Output) Flush() error {
 	if o.batch.Rows == 0 {
@@ -71,7 +84,7 @@ func (o *Output) Flush() error {
 	}
 	schema := o.batch.Schema
 	next, err := o.sink.Send(o.batch)
-	if err != nil {
+	if o.TakeReceipt()(); err != nil {
 		return err
 	}
 	o.batch = next

@@ -14,7 +14,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/cli"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
 

@@ -110,7 +110,7 @@ func (d *datasources) resolve(use node) Endpoint {
 		if d.onNamed != nil {
 			d.onNamed(name)
 		}
-		return Endpoint{slices.Clone(given.URLs), given.User, given.Password}
+		return Endpoint{slices.Clone(given.URLs), given.User, given.Password, given.Site}
 	} else if !ok {
 		names := slices.Concat(slices.Sorted(maps.Keys(d.entries)), slices.Sorted(maps.Keys(d.named)))
 		for i := range names {

@@ -28,9 +28,9 @@ func TestDatasources(t *testing.T) {
 		"shop: jdbc:mysql://${env:HOST}/x?user=a@b&password=${env:PW}":        at("jdbc:mysql://db:3307/x?user=a@b&password=" + escaped),
 		"shop: ${env:URL}":              at("mysql://a:b%40@db/x"),
 		"shop: mysql://${env:LOGIN}@db": at("mysql://a:b%3Ac@db"),
-		"shop: {url: 'mysql://a', standby: 'mysql://b', username: 1e3, password: 007}":                            {[]string{"mysql://a", "mysql://b"}, "1e3", "007"},
-		"\ufeff{\n\t\"datasources\": {\"shop\": {\"url\": \"mysql:\\/\\/a\", \"password\": \"${env:PW}$${x}\"}}}": {[]string{"mysql://a"}, "", oddSecret + "${x}"},
-		"base: &b {username: u}\nshop: {<<: *b, url: 'mysql://a'}":                                                {[]string{"mysql://a"}, "u", ""},
+		"shop: {url: 'mysql://a', standby: 'mysql://b', username: 1e3, password: 007}":                            {[]string{"mysql://a", "mysql://b"}, "1e3", "007", ""},
+		"\ufeff{\n\t\"datasources\": {\"shop\": {\"url\": \"mysql:\\/\\/a\", \"password\": \"${env:PW}$${x}\"}}}": {[]string{"mysql://a"}, "", oddSecret + "${x}", ""},
+		"base: &b {username: u}\nshop: {<<: *b, url: 'mysql://a'}":                                                {[]string{"mysql://a"}, "u", "", ""},
 	} {
 		spec := mustLoad(t, readerJob("rdbmsreader", `datasource: "shop", querySql: "select 1"`), usingShop(t, text))
 		same(t, spec.Copies[0].Reader.SQL.Connections[0].Endpoint, want)
@@ -47,7 +47,7 @@ func TestDatasourceBesideOtherKeys(t *testing.T) {
 	}
 	shop := Endpoint{URLs: []string{"mysql://a:b@one"}}
 	same(t, endpoints(`datasource: "shop", username: "u", password: "p", connection: [{}, {datasource: "bare"}, {jdbcUrl: "mysql://three"}]`, "username (the datasource has its own)"),
-		[]Endpoint{shop, {[]string{"mysql://two"}, "u", "p"}, {[]string{"mysql://three"}, "u", "p"}})
+		[]Endpoint{shop, {[]string{"mysql://two"}, "u", "p", ""}, {[]string{"mysql://three"}, "u", "p", ""}})
 	same(t, endpoints(atShop+`datasource: "shop"`, "jdbcUrl (the datasource has its own)"), []Endpoint{shop})
 	same(t, endpoints(atShop+`datasource: "other"`, "so jdbcUrl is used"), []Endpoint{{URLs: []string{shopURL}}})
 }

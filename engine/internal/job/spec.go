@@ -111,6 +111,14 @@ type Reader struct {
 	Stream *StreamReader
 }
 
+// Site returns that of its first connection, which the others share, or "".
+func (r Reader) Site() string {
+	if r.SQL == nil || len(r.SQL.Connections) == 0 {
+		return ""
+	}
+	return r.SQL.Connections[0].Site
+}
+
 // Writer has the one group of options that its Kind uses.
 type Writer struct {
 	Kind   string
@@ -122,6 +130,14 @@ type Writer struct {
 // Database reports whether the target is one, and so has transactions and can keep progress.
 func (w Writer) Database() bool { return w.SQL != nil && w.Kind != KindDataFile }
 
+// Site is as [Reader.Site].
+func (w Writer) Site() string {
+	if w.SQL == nil || len(w.SQL.Connections) == 0 {
+		return ""
+	}
+	return w.SQL.Connections[0].Site
+}
+
 // Endpoint says how to reach a database.
 type Endpoint struct {
 	// URLs are alternatives, tried in order. Each is a JDBC URL or one of ours,
@@ -129,6 +145,8 @@ type Endpoint struct {
 	URLs []string
 	// User and Password, unless empty, win over those in a URL.
 	User, Password string
+	// Site, if set, names the workers of a cluster that are near it.
+	Site string `json:",omitempty"`
 }
 
 // Connection is one database of a reader or writer.

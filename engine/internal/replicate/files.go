@@ -19,9 +19,9 @@ type listed struct {
 	refusal error
 }
 
-func (p *pipeline) openFolders() (err error) {
+func (p *pipeline) openFolders(ctx context.Context) (err error) {
 	if p.carriers == nil && !p.job.spec.DryRun {
-		p.carriers, err = attach.Open(p.spec.Tables, p.followID(), p.log, func(more attach.Counts) {
+		p.carriers, err = attach.Open(ctx, p.spec, p.job.opts.Folders, p.followID(), p.log, func(more attach.Counts) {
 			p.meter.set(func(m *meter) { m.now.Files = m.now.Files.Plus(more) })
 		})
 	}

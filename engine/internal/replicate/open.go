@@ -33,7 +33,7 @@ func (p *pipeline) load(ctx context.Context) error {
 
 // check finds what it can against the job while no other run has been disturbed.
 func (p *pipeline) check(ctx context.Context) error {
-	if err := attach.Check(p.spec.Tables); err != nil {
+	if err := attach.Check(ctx, p.spec, p.job.opts.Folders); err != nil {
 		return err
 	}
 	p.marking = p.link.Marking(p.id)
@@ -183,7 +183,7 @@ func (p *pipeline) open(ctx context.Context) error {
 	if err := p.claim(ctx); err != nil {
 		return err
 	}
-	if err := p.openFolders(); err != nil {
+	if err := p.openFolders(ctx); err != nil {
 		return err
 	}
 	if p.restarts {

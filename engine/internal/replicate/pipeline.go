@@ -79,7 +79,7 @@ func newPipeline(ctx context.Context, j *Job, index int, id string) (p *pipeline
 	spec := j.spec.Copies[index]
 	p = &pipeline{job: j, index: index, id: id, spec: spec, options: spec.Follow, log: j.log, pipe: mapping.NewPipe(), copied: make(chan struct{})}
 	p.meter.now = Totals{ID: id, Phase: Starting}
-	p.env = connector.Env{Log: j.log, Stdout: j.opts.Stdout, Channels: j.spec.Speed.Channels, Text: j.spec.Text, Progress: j.spec.Progress, Follow: spec.Follow}
+	p.env = j.opts.Env(j.spec, spec.Follow)
 	p.env.Progress.Resume = true
 	if p.mapping, err = mapping.Load(ctx, spec, p.env, j.opts.Plugins); err != nil {
 		return nil, err

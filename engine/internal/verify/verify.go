@@ -40,6 +40,8 @@ type Options struct {
 	Repair  bool
 	// Throttle, if set, holds it beside the job's own rates.
 	Throttle *channel.Throttle
+	// Sites is for [connector.Env].
+	Sites connector.Sites
 }
 
 // Job is a Spec that is ready to be verified, once.
@@ -61,7 +63,7 @@ type Job struct {
 // New checks what it can without connecting.
 func New(ctx context.Context, spec *job.Spec, opts Options) (*Job, error) {
 	j := &Job{Options: opts, spec: spec, ids: journal.JobIDs(spec)}
-	j.env = connector.Env{Log: opts.Log, Stdout: io.Discard, Channels: spec.Speed.Channels, Text: spec.Text, Progress: job.Progress{Schema: spec.Progress.Schema}}
+	j.env = connector.Env{Log: opts.Log, Stdout: io.Discard, Channels: spec.Speed.Channels, Text: spec.Text, Progress: job.Progress{Schema: spec.Progress.Schema}, Sites: opts.Sites}
 	for i, c := range spec.Copies {
 		err := verifiable(c)
 		if err == nil && opts.Repair && !c.Writer.Database() {

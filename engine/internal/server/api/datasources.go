@@ -12,7 +12,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/server/load"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 // DatasourceInput makes or changes a data source.

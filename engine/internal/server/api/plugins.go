@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/server/load"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 func (a *API) pluginRoutes() {

@@ -10,7 +10,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/millrace-sync/millrace/engine/internal/server/load"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 const (

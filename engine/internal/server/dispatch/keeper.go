@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 // keeper stores what a run says. When the tenant has no room, its log has a gap, but a dirty row ends the run before its batch commits.

@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/console"
 	"github.com/millrace-sync/millrace/engine/internal/replicate"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 const (

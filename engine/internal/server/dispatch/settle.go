@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 // outcome is how a run's process has ended.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
 const (

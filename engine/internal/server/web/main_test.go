@@ -18,7 +18,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
 	"github.com/millrace-sync/millrace/engine/internal/server"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
-	"github.com/millrace-sync/millrace/engine/internal/server/task"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
 
