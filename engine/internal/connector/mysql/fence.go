@@ -1,7 +1,6 @@
 package mysql
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -21,13 +20,6 @@ import (
 // patienceSeconds is how long a claim waits for an earlier run that shows no
 // progress, before it ends that run's sessions.
 const patienceSeconds = 3
-
-// fencingToken orders the runs of a job.
-type fencingToken struct{ generation, attempt int }
-
-func (a fencingToken) compare(b fencingToken) int {
-	return cmp.Or(cmp.Compare(a.generation, b.generation), cmp.Compare(a.attempt, b.attempt))
-}
 
 // book is the ledger on one server.
 type book struct {
@@ -116,23 +108,6 @@ func (b *book) release(ctx context.Context, c *session) error {
 	return c.exec(ctx, "DO RELEASE_LOCK('"+b.jobLock+"')")
 }
 
-// seize takes the guard, makes the system tables, and returns the job's generation.
-func (b *book) seize(ctx context.Context, c *session, id string) (int, error) {
-	if err := b.guard(ctx, c, func() error { return b.evictIdleGuard(ctx, c, b.jobLock) }); err != nil {
-		return 0, err
-	}
-	if err := b.establish(ctx, c); err != nil {
-		return 0, err
-	}
-	found, err := c.listing(ctx, b.schema, []string{jobsTable, progressTable})
-	if err != nil {
-		return 0, err
-	}
-	b.transactional = found.find(jobsTable).facts["transactional"] == "YES" && found.find(progressTable).facts["transactional"] == "YES"
-	r, err := c.row(ctx, "SELECT generation FROM "+b.table(jobsTable)+" WHERE job = "+bytesLiteral(id))
-	return numberOr(r["generation"], 0), b.explain(err)
-}
-
 // advance stores the run's token, and gives up the guard that seize took.
 func (b *book) advance(ctx context.Context, c *session, id string) error {
 	if err := b.site.failover.sign(ctx, c, b); err != nil {
@@ -142,7 +117,7 @@ func (b *book) advance(ctx context.Context, c *session, id string) error {
 		return err
 	}
 	statement := fmt.Sprintf("INSERT INTO %s (job, generation, attempt) VALUES (%s, %d, %d) ON DUPLICATE KEY UPDATE generation = %[3]d, attempt = %[4]d",
-		b.table(jobsTable), bytesLiteral(id), b.token.generation, b.token.attempt)
+		b.table(jobsTable), bytesLiteral(id), b.token.Generation, b.token.Attempt)
 	err := c.exec(ctx, statement)
 	for told := false; contention(err); told = true {
 		if !told {
@@ -170,7 +145,7 @@ func (b *book) fence(ctx context.Context, c *session) error {
 	if err != nil {
 		return err
 	}
-	switch order := (fencingToken{numberOr(r["generation"], 0), numberOr(r["attempt"], 0)}).compare(b.token); {
+	switch order := r.token().Compare(b.token); {
 	case order > 0:
 		return connector.ErrFenced
 	case order < 0:
@@ -186,7 +161,7 @@ func (b *book) fence(ctx context.Context, c *session) error {
 // would fail, it gives a switch the value 2, and so fails with errWrongSetting.
 func (b *book) fenceSQL() string {
 	return fmt.Sprintf("SET sql_safe_updates = IFNULL((SELECT 0 FROM %s WHERE job = %s AND generation = %d AND attempt = %d AND %s LOCK IN SHARE MODE), 2)",
-		b.table(jobsTable), bytesLiteral(b.job), b.token.generation, b.token.attempt, b.site.failover.writableSQL())
+		b.table(jobsTable), bytesLiteral(b.job), b.token.Generation, b.token.Attempt, b.site.failover.writableSQL())
 }
 
 // begin starts a fenced transaction.

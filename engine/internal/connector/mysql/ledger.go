@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
 	"errors"
@@ -47,10 +45,14 @@ type ledger struct {
 	schema string
 	// Claim sets these. books has one entry for each server.
 	job   string
-	token fencingToken
+	token connector.Token
 	books []*book
+	// shared says that the token was given, so that other processes may hold it too.
+	shared bool
 	// jobLock and runLock start the names of advisory locks.
 	jobLock, runLock string
+	// stored is the runLock of the last token that this value has tried to store.
+	stored string
 	// sequence orders the run's writes, so that the newest wins where servers differ.
 	sequence atomic.Int64
 	// known has the target's own entries.
@@ -77,76 +79,6 @@ func (t *Target) servers(ctx context.Context) ([]*site, error) {
 	sites := slices.Clone(t.sites)
 	slices.SortStableFunc(sites, func(a, b *site) int { return cmp.Compare(a.identity, b.identity) })
 	return slices.CompactFunc(sites, func(a, b *site) bool { return a.identity == b.identity }), nil
-}
-
-// Claim implements [connector.Ledger].
-func (t *Target) Claim(ctx context.Context, id string) error {
-	if id == "" || len(id) > maxJobBytes {
-		return fmt.Errorf("a job's name must have 1 to %d bytes to keep progress, not %d", maxJobBytes, len(id))
-	}
-	t.sites[0].failover.reconsider(id)
-	servers, err := t.servers(ctx)
-	if err != nil {
-		return classify(err)
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	l := &t.ledger
-	l.job, l.token, l.books = "", fencingToken{}, nil
-	l.jobLock, l.runLock = l.lockOf(id), "millrace."+rand.Text()
-	for _, server := range servers {
-		b := &book{ledger: l, site: server, log: t.env.Log}
-		l.books = append(l.books, b)
-		for _, s := range t.sites {
-			if s.identity == server.identity {
-				s.book = b
-			}
-		}
-	}
-	err = l.claim(ctx, id)
-	if err == nil && t.env.Marking != nil {
-		err = t.beginMarking(ctx, servers[0].own.session)
-	}
-	if err != nil {
-		for _, s := range servers {
-			s.own.drop()
-		}
-		if t.sites[0].failover != nil {
-			return t.classify(err)
-		}
-		return classify(err)
-	}
-	l.job = id
-	t.sites[0].failover.claimed(t.sites[0].book, t.sites[0].own.server)
-	return nil
-}
-
-func (l *ledger) lockOf(id string) string {
-	digest := sha256.Sum256([]byte(strings.ToLower(l.schema) + "\x00" + id))
-	return "millrace." + hex.EncodeToString(digest[:16])
-}
-
-// claim holds the guard on every server at once, so that of two runs one wins on all of them.
-func (l *ledger) claim(ctx context.Context, id string) error {
-	var highest int
-	for _, b := range l.books {
-		generation := 0
-		c, err := b.site.own.reach(ctx, b.site)
-		if err == nil {
-			generation, err = b.seize(ctx, c, id)
-		}
-		if err != nil {
-			return fmt.Errorf("claim the job on %s: %w", b.site.label, err)
-		}
-		highest = max(highest, generation)
-	}
-	l.token = fencingToken{generation: highest + 1}
-	for _, b := range l.books {
-		if err := b.advance(ctx, b.site.own.session, id); err != nil {
-			return fmt.Errorf("claim the job on %s: %w", b.site.label, err)
-		}
-	}
-	return nil
 }
 
 // exists reports whether the system tables are there, in a format that we know.
@@ -247,7 +179,7 @@ func (t *Target) Entries(ctx context.Context, id, prefix string) ([]connector.En
 // storedEntry is an entry on one server. A nil value is a deletion that other servers may not have.
 type storedEntry struct {
 	value []byte
-	order [3]int
+	order [3]int64
 }
 
 // read uses a new session, unless a pipeline, which asks often, has one to spare.
@@ -298,7 +230,7 @@ func (l *ledger) read(ctx context.Context, c *session, s *site, id, prefix strin
 		err = c.each(ctx, query+lock, func(_ []string, cells []sql.RawBytes) {
 			var e storedEntry
 			for i := range e.order {
-				e.order[i] = numberOr(string(cells[3+i]), 0)
+				e.order[i] = wide(string(cells[3+i]))
 			}
 			if !bytes.Equal(cells[2], []byte("1")) {
 				e.value = append([]byte{}, cells[1]...)
@@ -343,7 +275,10 @@ func (t *Target) Commit(ctx context.Context, entries ...connector.Entry) error {
 		return errUnclaimed
 	}
 	several := len(l.books) > 1
-	err := t.commitEverywhere(ctx, entries, several)
+	err := t.overtake(ctx, entries)
+	if err == nil {
+		err = t.commitEverywhere(ctx, entries, several)
+	}
 	deletions := slices.DeleteFunc(slices.Clone(entries), func(e connector.Entry) bool { return e.Value != nil })
 	if err == nil && several && len(deletions) > 0 {
 		last := lastValues(entries)
@@ -411,7 +346,7 @@ func (l *ledger) putSQL(name string, entries []connector.Entry, markDeleted bool
 			deleted = append(deleted, bytesLiteral(key))
 			continue
 		}
-		rows = append(rows, fmt.Sprintf("(%s, %s, %s, %d, %d, %d)", id, bytesLiteral(key), value, l.token.generation, l.token.attempt, sequence))
+		rows = append(rows, fmt.Sprintf("(%s, %s, %s, %d, %d, %d)", id, bytesLiteral(key), value, l.token.Generation, l.token.Attempt, sequence))
 	}
 	return slices.Concat(
 		listSQL("INSERT INTO "+l.table(progressTable)+" (job, entry, value, generation, attempt, sequence) VALUES ", rows, ", ",

@@ -55,6 +55,25 @@ func (t *Target) markerSQL(slot int, m syncMarker) string {
 type slots struct {
 	mu    sync.Mutex
 	taken []bool
+	// first starts the process's own range.
+	first int
+}
+
+// slotsPerProcess is the size of a range.
+const slotsPerProcess = 1 << 16
+
+// reserve takes the lowest range that no other joiner has, for as long as c lasts.
+// Should two come to share one, they only wait for each other's commits.
+func (s *slots) reserve(ctx context.Context, c *session, jobLock string) error {
+	for n := 1; ; n++ {
+		r, err := c.row(ctx, fmt.Sprintf("SELECT GET_LOCK('%s.slots.%d', 0) AS got", jobLock, n))
+		if err != nil || r["got"] != "0" {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.first = n * slotsPerProcess
+			return err
+		}
+	}
 }
 
 func (s *slots) take() int {
@@ -65,13 +84,13 @@ func (s *slots) take() int {
 		slot, s.taken = len(s.taken), append(s.taken, false)
 	}
 	s.taken[slot] = true
-	return slot
+	return s.first + slot
 }
 
 func (s *slots) free(slot int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.taken[slot] = false
+	s.taken[slot%slotsPerProcess] = false
 }
 
 // stamper makes the markers of one session.
@@ -174,6 +193,9 @@ func (t *Target) intending(ctx context.Context, c *session, stamp *connector.Sta
 
 // beginMarking is for after a claim. It adds the tables of markers to system tables that were made without them.
 func (t *Target) beginMarking(ctx context.Context, c *session) error {
+	if t.ledger.joined() { // an intent may be that of a statement in progress
+		return t.slots.reserve(ctx, c, t.ledger.jobLock)
+	}
 	err := c.exec(ctx, t.endIntentSQL())
 	if is(err, errNoSuchTable) {
 		err = c.execAll(ctx, append(t.ledger.tablesSQL(), t.endIntentSQL()))

@@ -34,6 +34,9 @@ const (
 	onTables                 // it shows in the definitions of the tables that it names
 )
 
+// recorded reports whether a statement runs once, and not in every run.
+func (e effect) recorded() bool { return e != onSession && e != opens && e != closes }
+
 func effectOf(p phrase) effect {
 	switch first, second := p.at(0), p.at(1); {
 	case first.is("SET") && second.is("STATEMENT"):
@@ -113,7 +116,7 @@ type once struct {
 func (o *once) run(ctx context.Context, s *statement) error {
 	words := lex(s.sql)
 	kind := effectOf(words)
-	if kind == onSession || kind == opens || kind == closes {
+	if !kind.recorded() {
 		o.open = kind == opens || o.open && kind != closes
 		return o.c.exec(ctx, s.sql)
 	}

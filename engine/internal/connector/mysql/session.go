@@ -95,25 +95,17 @@ func (s *server) connect(ctx context.Context) (*session, error) {
 			s.log.Warn(err.Error() + "; trying the next URL")
 		}
 	}
-	return nil, neverReached{errors.Join(failures...)}
+	return nil, neverReached(errors.Join(failures...))
 }
 
-// neverReached is why a server has not answered once. A wrong address is far
-// likelier than a restart, so it is not worth waiting for.
-type neverReached struct{ error }
-
-func (e neverReached) Unwrap() error { return e.error }
-
-func (e neverReached) Is(target error) bool {
-	return target == connector.ErrUnanswered && interrupted(e.error)
-}
+func neverReached(err error) error { return connector.NeverReached{Err: err, Lost: interrupted(err)} }
 
 var errSilent = errors.New("no answer within the connectTimeout")
 
 // interrupted reports whether err may pass by itself: the connection dropped or
 // was killed, or a server that answered before is stopping, full or away.
 func interrupted(err error) bool {
-	if _, first := errors.AsType[neverReached](err); first || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+	if connector.WasNeverReached(err) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return false
 	}
 	if fromServer(err) {

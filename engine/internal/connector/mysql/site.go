@@ -43,13 +43,17 @@ func newSite(s *server, index int, native bool) *site {
 	if native {
 		at.bare = &server{log: s.log, statements: s.statements}
 		for _, a := range s.candidates {
-			bare := *a
-			bare.config = a.config.Clone()
-			bare.config.DBName = ""
-			at.bare.candidates = append(at.bare.candidates, &bare)
+			at.bare.candidates = append(at.bare.candidates, a.withoutDatabase())
 		}
 	}
 	return at
+}
+
+func (a *address) withoutDatabase() *address {
+	bare := *a
+	bare.config = a.config.Clone()
+	bare.config.DBName = ""
+	return &bare
 }
 
 // makeNeutral lets a session take a definition as another server printed it.

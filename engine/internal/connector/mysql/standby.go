@@ -213,7 +213,7 @@ func (t *Target) Endpoint() job.Endpoint {
 // If the job is claimed, the claim moves with it.
 func (f *targetFailover) choose(ctx context.Context, current *seat, id string, b *book) (*seat, error) {
 	n := len(f.site.server.candidates)
-	seats, ranks, reasons := make([]*seat, n), make([][]int, n), make([]error, n)
+	seats, ranks, reasons := make([]*seat, n), make([][]int64, n), make([]error, n)
 	var all sync.WaitGroup
 	for i := range seats {
 		if seats[i] = f.seat(i); current != nil && current.index == i {
@@ -235,7 +235,7 @@ func (f *targetFailover) choose(ctx context.Context, current *seat, id string, b
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case best < 0 && current == nil && !slices.ContainsFunc(reasons, func(err error) bool { return errors.Is(err, errReadOnlyServer) || errors.Is(err, errStillApplying) }):
-		return nil, neverReached{errors.Join(reasons...)}
+		return nil, neverReached(errors.Join(reasons...))
 	case best < 0:
 		return nil, fmt.Errorf("%w: no server of the target is writable: %s", connector.ErrInterrupted, strings.ReplaceAll(errors.Join(reasons...).Error(), "\n", "; "))
 	case seats[best] == current:

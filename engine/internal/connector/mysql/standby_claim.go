@@ -19,7 +19,8 @@ const signatureKey = ownPrefix + "run"
 type signature struct {
 	Format     int    `json:"format"`
 	Run        string `json:"run"`
-	Generation int    `json:"generation"`
+	Generation int64  `json:"generation"`
+	Attempt    int64  `json:"attempt,omitempty"`
 	// Began is when the run claimed the job and Came when it came to this server, in microseconds since 1970.
 	Began int64 `json:"began"`
 	Came  int64 `json:"came"`
@@ -51,7 +52,7 @@ func (f *targetFailover) sign(ctx context.Context, c *session, b *book) error {
 		return err
 	}
 	// It comes after the one before, whatever the clock of that one's machine.
-	s := signature{Format: ledgerFormat, Run: b.runLock, Generation: b.token.generation, Came: max(time.Now().UnixMicro(), before.Came+1)}
+	s := signature{Format: ledgerFormat, Run: b.runLock, Generation: b.token.Generation, Attempt: b.token.Attempt, Came: max(time.Now().UnixMicro(), before.Came+1)}
 	f.locked(func() {
 		f.began = cmp.Or(f.began, s.Came)
 		s.Began = f.began
@@ -67,6 +68,22 @@ func (f *targetFailover) sign(ctx context.Context, c *session, b *book) error {
 	return b.explain(c.exec(ctx, statements[0]))
 }
 
+// adopt takes up the signature and the sequence of those who have stored the run's token.
+func (f *targetFailover) adopt(ctx context.Context, c *session, b *book, id string) error {
+	if f == nil {
+		return nil
+	}
+	var s signature
+	if err := b.ownEntry(ctx, c, b.jobLock, signatureKey, &s); err != nil {
+		return err
+	}
+	if s.Run != b.runLock {
+		s.Began = time.Now().UnixMicro()
+	}
+	f.locked(func() { f.began = s.Began })
+	return b.pass(ctx, c, b.latestSQL(id))
+}
+
 // carryClaim makes the job this run's on another server, unless a later run has it there.
 func (f *targetFailover) carryClaim(ctx context.Context, to *seat, b *book) error {
 	c, err := to.bare.connect(ctx)
@@ -77,7 +94,7 @@ func (f *targetFailover) carryClaim(ctx context.Context, to *seat, b *book) erro
 	if _, err := b.enlist(ctx, c); err != nil {
 		return err
 	}
-	generation, err := b.seize(ctx, c, b.job)
+	stored, err := b.seize(ctx, c, b.job)
 	if err != nil {
 		return err
 	}
@@ -87,8 +104,11 @@ func (f *targetFailover) carryClaim(ctx context.Context, to *seat, b *book) erro
 	}
 	var began int64
 	f.locked(func() { began = f.began })
-	// A claim is signed before it is stored, so one of this run's generation with no signature of its own is another's.
-	if generation > b.token.generation || last.Run != b.runLock && (generation == b.token.generation || last.Began > began) {
+	// A claim is signed before it is stored, so a token that the run took, with no signature of its own, is another's.
+	twin := stored == b.token && !b.shared
+	// An attempt on a cluster may begin after the one that replaces it, so only its token counts.
+	newer := last.Attempt == 0 && last.Began > began
+	if last.Run != b.runLock && (twin || newer) {
 		return connector.ErrFenced
 	}
 	return b.advance(ctx, c, b.job)
@@ -97,7 +117,7 @@ func (f *targetFailover) carryClaim(ctx context.Context, to *seat, b *book) erro
 var errStillApplying = errors.New("it has not applied all that it got from its primary: wait for that, or STOP REPLICA")
 
 // examine returns why a server cannot be used, or else what orders it by the job's progress.
-func (f *targetFailover) examine(ctx context.Context, s *seat, id string) (rank []int, err error) {
+func (f *targetFailover) examine(ctx context.Context, s *seat, id string) (rank []int64, err error) {
 	c, err := s.bare.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -138,18 +158,18 @@ func (c *session) takesWrites(ctx context.Context) error {
 	return err
 }
 
-// rank is the job's generation, when a run last came to the server, and its last write. It waits for no lock.
-func (l *ledger) rank(ctx context.Context, c *session, id string) ([]int, error) {
+// rank is the job's token, when a run last came to the server, and its last write. It waits for no lock.
+func (l *ledger) rank(ctx context.Context, c *session, id string) ([]int64, error) {
 	if there, err := l.exists(ctx, c); !there {
 		return nil, err
 	}
-	r, err := c.row(ctx, fmt.Sprintf("SELECT generation, (SELECT value FROM %s WHERE job = %s AND entry = %s) AS signed, "+
-		"(SELECT MAX(sequence) FROM %[1]s p WHERE p.job = j.job AND p.generation = j.generation) AS latest FROM %[4]s j WHERE job = %[5]s",
+	r, err := c.row(ctx, fmt.Sprintf("SELECT generation, attempt, (SELECT value FROM %s WHERE job = %s AND entry = %s) AS signed, "+
+		"(SELECT MAX(sequence) FROM %[1]s p WHERE p.job = j.job AND p.generation = j.generation AND p.attempt = j.attempt) AS latest FROM %[4]s j WHERE job = %[5]s",
 		l.table(progressTable), bytesLiteral(l.lockOf(id)), bytesLiteral(signatureKey), l.table(jobsTable), bytesLiteral(id)))
 	if r == nil {
 		return nil, l.explain(err)
 	}
 	var s signature
 	_ = json.Unmarshal([]byte(r["signed"]), &s) // a run with no standby leaves none
-	return []int{numberOr(r["generation"], 0), int(s.Came), numberOr(r["latest"], 0)}, nil
+	return []int64{wide(r["generation"]), wide(r["attempt"]), s.Came, wide(r["latest"])}, nil
 }

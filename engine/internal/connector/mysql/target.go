@@ -36,6 +36,8 @@ type Target struct {
 	stale bool
 	// preDone says that this run is past preSql.
 	preDone bool
+	// unshaped says that it has left preSql to the process that it joined, so that control lacks its settings.
+	unshaped bool
 
 	// control runs the user's own statements, and inspects tables.
 	control line
@@ -124,12 +126,23 @@ func (t *Target) preparations() (steps []string) {
 // Prepare implements [connector.Target].
 func (t *Target) Prepare(ctx context.Context) error {
 	if !t.preDone {
-		if err := t.run(ctx, t.script(preSQL)); err != nil {
-			return err
+		pre := t.script(preSQL)
+		if t.unshaped = t.preparedByAnother(pre); !t.unshaped {
+			if err := t.run(ctx, pre); err != nil {
+				return err
+			}
 		}
 		t.preDone, t.stale = true, t.stale || len(t.options.PreSQL) > 0
 	}
 	return t.passing(t.prepare(ctx))
+}
+
+// preparedByAnother reports whether all that is left of preSql would only set up a session.
+// That takes the guard, which a joiner must neither wait for nor keep from the first.
+func (t *Target) preparedByAnother(pre []statement) bool {
+	return t.ledger.joined() &&
+		!slices.ContainsFunc(t.tables, func(table *targetTable) bool { return !t.ledger.prepared(table) }) &&
+		!slices.ContainsFunc(t.pending(pre), func(sql string) bool { return effectOf(lex(sql)).recorded() })
 }
 
 // prepare can be repeated from any point, since no row is written before it ends.
@@ -190,6 +203,12 @@ func (t *Target) Finish(ctx context.Context) error {
 	// A firewall may have dropped the connection while it sat idle.
 	if c := t.control.session; c != nil && c.conn.PingContext(ctx) != nil {
 		t.control.drop()
+	}
+	if t.unshaped {
+		if err := t.run(ctx, t.script(preSQL)); err != nil {
+			return err
+		}
+		t.unshaped = false
 	}
 	if t.ledger.claimed() {
 		if err := t.Commit(ctx, connector.Entry{Key: finishingKey, Value: []byte(done)}); err != nil {

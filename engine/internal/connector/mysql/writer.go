@@ -248,7 +248,9 @@ func (w *writer) commit(ctx context.Context, tried connector.Outcome, settle fun
 		case len(entries) > 0 && w.book == nil:
 			return errUnclaimed
 		case len(entries) > 0:
-			err = w.book.put(late, w.session, entries, len(w.book.books) > 1)
+			if err = w.target.overtake(late, entries); err == nil {
+				err = w.book.put(late, w.session, entries, len(w.book.books) > 1)
+			}
 		}
 	}
 	if err == nil {
