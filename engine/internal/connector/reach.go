@@ -1,10 +1,6 @@
 package connector
 
-import (
-	"errors"
-	"slices"
-	"sync"
-)
+import "errors"
 
 // NeverReached is why a server has not answered once. A wrong address is far
 // likelier than a restart, so it is no [ErrInterrupted].
@@ -23,16 +19,3 @@ func (e NeverReached) Is(target error) bool { return target == ErrUnanswered && 
 
 // WasNeverReached reports whether err wraps a [NeverReached].
 func WasNeverReached(err error) bool { return errors.As(err, new(NeverReached)) }
-
-// HighestGeneration asks a server and its standbys at once. It fails only if none answers.
-func HighestGeneration[A any](addresses []A, ask func(A) (int64, error)) (int64, error) {
-	generations, failures := make([]int64, len(addresses)), make([]error, len(addresses))
-	var all sync.WaitGroup
-	for i, a := range addresses {
-		all.Go(func() { generations[i], failures[i] = ask(a) })
-	}
-	if all.Wait(); !slices.Contains(failures, nil) {
-		return 0, errors.Join(failures...)
-	}
-	return slices.Max(generations), nil
-}

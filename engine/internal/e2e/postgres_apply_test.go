@@ -149,8 +149,12 @@ func TestPostgresTargetMovesToAPromotedStandby(t *testing.T) {
 	s := f.Table("t", ct.Schema("id int"))
 	ct.Must(f.Lane.Apply(ctx, []connector.Step{s.Insert(ct.Row{"1"})}))
 	ct.OK(t, f.Lane.Commit(ctx, connector.Entry{Key: "at", Value: []byte("1")}))
+	second := d.Attempt(4, 2).Follower(t, both, "")
+	generation := func() int64 { return ct.Must(ct.As[connector.Fence](t, second.Ledger).Generation(ctx, second.Job)) }
+	ct.Equal(t, "the primary's generation", generation(), 4)
 	primary.Kill()
 	ct.OK(t, standby.Launch())
+	ct.Equal(t, "the standby's generation", generation(), 0)
 
 	interrupted := func(f *ct.Follower) {
 		t.Helper()
@@ -174,6 +178,12 @@ func TestPostgresTargetMovesToAPromotedStandby(t *testing.T) {
 	ct.Must(overtaken.Entries(ctx, overtaken.Job, "at"))
 	ct.Equal(t, "the earlier run is fenced", errors.Is(overtaken.Lane.Commit(ctx), connector.ErrFenced), true)
 	later.Take()
+
+	stale := d.Attempt(4, 1).Follower(t, both, second.Job)
+	interrupted(second)
+	ct.Must(second.Entries(ctx, second.Job, "at"))
+	second.Take()
+	ct.Equal(t, "the earlier attempt is fenced", errors.Is(stale.Lane.Commit(ctx), connector.ErrFenced), true)
 
 	// A server that turns read-only is left at once.
 	ct.OK(t, primary.Launch())

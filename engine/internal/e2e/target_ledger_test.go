@@ -3,12 +3,15 @@ package e2e_test
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	ct "github.com/millrace-sync/millrace/engine/internal/connector/connectortest"
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
@@ -175,6 +178,89 @@ func TestProgressSpansServers(t *testing.T) {
 	target.must(target.Commit(ctx, connector.Entry{Key: "p0"}, connector.Entry{Key: "p1"}, connector.Entry{Key: "p2"}))
 	a.Expect(stored)
 	b.Expect(stored)
+}
+
+func TestAMissingDatabaseHasNoGeneration(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "absent.db")
+	postgres := postgresSuite(t).New(t).URLs[0]
+	for kind, url := range map[string]string{
+		job.KindMySQL:    servers.Get(t, testdb.MariaDB).Target.URL("absent"),
+		job.KindPostgres: postgres[:strings.LastIndex(postgres, "/")] + "/absent",
+		job.KindSQLite:   "sqlite:" + file,
+	} {
+		target := suiteOfKind(kind).Target(t, job.Endpoint{URLs: []string{url}}, ct.Into(job.RefuseRows, "t"))
+		ct.Equal(t, kind, ct.Must(ct.As[connector.Fence](t, target).Generation(t.Context(), "no such job")), 0)
+	}
+	_, err := os.Stat(file)
+	failsWith(t, "the file", err, os.ErrNotExist)
+}
+
+// holderOf claims with the same token as every other.
+func holderOf(t *testing.T, w *job.SQLWriter, schema string, marking *connector.Marking) *mysqlTarget {
+	env, log := ct.NewEnv(1)
+	env.Progress.Schema, env.Token, env.Marking = schema, &connector.Token{Generation: 1, Attempt: 1}, marking
+	target := &mysqlTarget{ct.Must(mysql.NewTarget(job.Writer{Kind: job.KindMySQL, SQL: w}, env)), t, log}
+	t.Cleanup(func() { _ = target.Close() })
+	return target.must(target.Claim(t.Context(), longestJob))
+}
+
+func TestJoinersOrderProgressAcrossServers(t *testing.T) {
+	pair := servers.Get(t, testdb.MariaDB)
+	a, b := pair.Target.NewDatabase(t, "CREATE TABLE t (id INT)"), pair.Source.NewDatabase(t, "CREATE TABLE t (id INT)")
+	schema := a.Name + "_progress"
+	t.Cleanup(func() { a.Run("DROP DATABASE " + schema); b.Run("DROP DATABASE " + schema) })
+	table, w := tableOf("id int"), shardsOf(a.URL(), b.URL())
+	first := holderOf(t, w, schema, nil).ready(table, table)
+	joiner := holderOf(t, w, schema, nil).ready(table, table)
+	for server := range 2 {
+		for range 9 {
+			first.must(first.Commit(t.Context(), entryOf("p", "old")))
+		}
+		ct.Must(joiner.writer().WriteWith(t.Context(), server, ct.Batch(t, table.Schema, ct.Row{"1"}), settleWith(entryOf("p", "new"))))
+		first.holds("p", "p=new")
+	}
+}
+
+func TestJoinersHaveTheirOwnMarkersAndLeaveTheGuardAlone(t *testing.T) {
+	db := servers.Get(t, testdb.MariaDB).Target.NewDatabase(t, "CREATE TABLE log (n INT)")
+	table, w, ctx := tableOf("id int"), writesOf(db.URL(), "t"), t.Context()
+	w.PreSQL, w.PostSQL = []string{"SET @n = 7"}, []string{"INSERT INTO log VALUES (@n)"}
+	marking := &connector.Marking{Job: "job", From: "east", Copied: func(_, _ job.Name) *connector.Stamp { return &connector.Stamp{} }}
+	first := holderOf(t, w, db.Name, marking).ready(table)
+	db.Run("UPDATE millrace_marks SET marker = 'in progress' WHERE slot = -1")
+
+	// A statement that is run once holds the guard, and here waits for a row.
+	db.Run("INSERT INTO log VALUES (0)")
+	blocker := ct.Must(db.BeginTx(ctx, nil))
+	defer func() { _ = blocker.Rollback() }()
+	ct.Must(blocker.ExecContext(ctx, "DELETE FROM log"))
+	slow := *w
+	slow.PreSQL = []string{"UPDATE log SET n = 1"}
+	busy := holderOf(t, &slow, db.Name, nil)
+	busy.must(busy.check(table))
+	prepared := make(chan error, 1)
+	go func() { prepared <- busy.Prepare(ctx) }()
+	eventually(t, "the statement start", func() bool {
+		return len(ct.Must(testdb.Lines(db.DB, "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info = 'UPDATE log SET n = 1'"))) > 0
+	})
+
+	// Each writes within the transaction of the one before.
+	holders := []*mysqlTarget{first, holderOf(t, w, db.Name, marking).ready(table), holderOf(t, w, db.Name, marking).ready(table)}
+	var write func(int)
+	write = func(i int) {
+		ct.Must(holders[i].writer().WriteWith(ctx, 0, ct.Batch(t, table.Schema, ct.Row{fmt.Sprint(i)}), func(connector.Outcome) ([]connector.Entry, error) {
+			if i+1 < len(holders) {
+				write(i + 1)
+			}
+			return nil, nil
+		}))
+	}
+	write(0)
+	db.Expect("SELECT slot, marker = 'in progress' FROM millrace_marks ORDER BY slot", "-1|1", "0|0", "65536|0", "131072|0")
+
+	// One that comes to finish after all has the session that preSql sets up.
+	ct.OK(t, errors.Join(blocker.Commit(), <-prepared, holders[2].Finish(ctx)))
+	db.Expect("SELECT n FROM log", "7")
 }
 
 func TestUserStatementsRunOnce(t *testing.T) {

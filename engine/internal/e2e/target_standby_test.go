@@ -71,6 +71,13 @@ func TestMySQLTargetMovesToItsStandby(t *testing.T) {
 			// The standby has no claim of these two.
 			unknown, overtaken := newStandbyRun(t, "", urls...), newStandbyRun(t, "", urls...)
 
+			attempt := func(id string, n int64) standbyRun {
+				f := mysqlDatabase(nil).Attempt(4, n).Follower(t, job.Endpoint{URLs: urls}, id)
+				return standbyRun{Follower: f, t: t}
+			}
+			second := attempt("", 2)
+			ct.Equal(t, "the highest generation", ct.Must(ct.As[connector.Fence](t, second.Ledger).Generation(t.Context(), second.Job)), 4)
+
 			primary.Kill()
 			failsWith(t, "a write to a lost primary", run.write("3"), connector.ErrInterrupted)
 			_, err := run.checkpoint()
@@ -91,6 +98,15 @@ func TestMySQLTargetMovesToItsStandby(t *testing.T) {
 			_, err = overtaken.checkpoint()
 			failsWith(t, "a run with the same generation as a later one", err, connector.ErrFenced)
 			ct.OK(t, later.write("20"))
+
+			// An attempt that begins late, where the next is not known, does not outrank it.
+			stale := attempt(second.Job, 1)
+			ct.Must(second.checkpoint())
+			ct.OK(t, second.Commit(t.Context(), entryOf("at", "30")))
+			if err = stale.Commit(t.Context()); errors.Is(err, connector.ErrInterrupted) {
+				err = stale.Commit(t.Context())
+			}
+			failsWith(t, "the earlier attempt", err, connector.ErrFenced)
 
 			// The old primary comes back writable.
 			ct.OK(t, primary.Launch())

@@ -24,7 +24,8 @@ func RunApplier(t *testing.T, d Database) {
 	t.Run("foreign keys", d.foreignKeys)
 	t.Run("a copy creates foreign keys", d.copiedKeys)
 	t.Run("transactions", d.transactions)
-	t.Run("fencing", d.fencedLane)
+	t.Run("fencing", func(t *testing.T) { fencedLane(t, d, d) })
+	t.Run("fencing by attempt", func(t *testing.T) { fencedLane(t, d.Attempt(1, lateAttempt), d.Attempt(1, lateAttempt+1)) })
 	t.Run("alter", d.alter)
 	t.Run("an added column is as a copy creates it", d.addedTypes)
 	t.Run("drop an indexed column", d.dropIndexed)
@@ -282,12 +283,12 @@ func (d Database) transactions(t *testing.T) {
 	Equal(t, "entries", Must(f.Entries(ctx, f.Job, "at")), []connector.Entry{entry("at", "2"), entry("at/alone", "")})
 }
 
-func (d Database) fencedLane(t *testing.T) {
+func fencedLane(t *testing.T, d, next Database) {
 	e, ctx := d.New(t, "CREATE TABLE t"+pairColumns), t.Context()
 	earlier := d.Follower(t, e, "")
 	s := earlier.Table("t", pair())
 	earlier.Take(s.Insert(Row{"1", "earlier"}))
-	later := d.Follower(t, e, earlier.Job)
+	later := next.Follower(t, e, earlier.Job)
 	_, applyErr := earlier.Lane.Apply(ctx, []connector.Step{s.Insert(Row{"2", "fenced"})})
 	if applyErr == nil {
 		applyErr = earlier.Lane.Commit(ctx)
@@ -295,9 +296,7 @@ func (d Database) fencedLane(t *testing.T) {
 	for call, err := range map[string]error{
 		"Apply": applyErr, "Commit": earlier.Lane.Commit(ctx, entry("at", "2")), "Alter": earlier.Alter(ctx, "1", []connector.Alteration{dropping("v")}),
 	} {
-		if !errors.Is(err, connector.ErrFenced) {
-			t.Errorf("the earlier run's %s gave %v", call, err)
-		}
+		isFenced(t, "the earlier run's "+call, err)
 	}
 	later.Take(later.Table("t", pair()).Insert(Row{"3", "later"}))
 	later.Holds("t", Row{"1", "earlier"}, Row{"3", "later"})

@@ -30,6 +30,8 @@ type Database struct {
 	Capitals bool
 	// KeepsParents says that it does not delete a row that another refers to.
 	KeepsParents bool
+	// Exclusive says that an open transaction keeps out every other, even one that reads.
+	Exclusive bool
 }
 
 // written returns stored names as the suite's SQL spells them.

@@ -13,9 +13,10 @@ import (
 func (d Database) runLedger(t *testing.T) {
 	t.Run("entries", d.entries)
 	t.Run("entries commit with rows", d.settled)
-	t.Run("fencing", d.fencing)
+	t.Run("fencing", func(t *testing.T) { d.fencingOf(t, d, d) })
 	t.Run("a later run repeats no step", d.once)
 	t.Run("only a table that had no rows is emptied", d.emptied)
+	t.Run("tokens", d.runTokens)
 }
 
 // newJob returns an id that no other test has, since tests may share system tables.
@@ -73,15 +74,16 @@ func (d Database) settled(t *testing.T) {
 	Equal(t, "entries", Must(ledger.Entries(ctx, id, "at/")), []connector.Entry{entry("at/1", "2"), entry("at/2", "end")})
 }
 
-func (d Database) fencing(t *testing.T) {
+// fencingOf makes a run of first, and then one of second.
+func (d Database) fencingOf(t *testing.T, first, second Database) {
 	e, id, ctx := d.New(t, "CREATE TABLE t"+pairColumns), newJob(), t.Context()
 	options := Into(job.RefuseRows, "t")
 	options.PostSQL = []string{"DELETE FROM t"}
-	earlier, earlierLedger := d.claim(t, e, id, options)
+	earlier, earlierLedger := first.claim(t, e, id, options)
 	w := start(t, earlier)
 	Must(w.Write(ctx, 0, Batch(t, pair(), Row{"1", "earlier"})))
 
-	later, ledger := d.claim(t, e, id, options)
+	later, ledger := second.claim(t, e, id, options)
 	_, writeErr := w.Write(ctx, 0, Batch(t, pair(), Row{"2", "fenced"}))
 	_, withErr := As[connector.Committer](t, w).WriteWith(ctx, 0, Batch(t, pair(), Row{"3", "fenced"}), storing(entry("at", "3")))
 	_, deleteErr := As[connector.Deleter](t, w).Delete(ctx, 0, Batch(t, Schema("id int"), Row{"1"}))
@@ -89,9 +91,7 @@ func (d Database) fencing(t *testing.T) {
 		"Write": writeErr, "WriteWith": withErr, "Delete": deleteErr,
 		"Commit": earlierLedger.Commit(ctx, entry("at", "4")), "Empty": earlierLedger.Empty(ctx, 0), "Finish": earlier.Finish(ctx),
 	} {
-		if !errors.Is(err, connector.ErrFenced) {
-			t.Errorf("the earlier run's %s gave %v", call, err)
-		}
+		isFenced(t, "the earlier run's "+call, err)
 	}
 	Must(start(t, later).Write(ctx, 0, Batch(t, pair(), Row{"5", "later"})))
 	Equal(t, "rows", d.rowsOf(t, e, "t"), []Row{{"1", "earlier"}, {"5", "later"}})

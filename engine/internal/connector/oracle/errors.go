@@ -95,19 +95,14 @@ func lost(err error) bool {
 
 // passing marks an error as worth another try, if it is.
 func passing(err error) error {
-	if !lost(err) || errors.Is(err, context.Canceled) || errors.As(err, new(unreached)) ||
+	if !lost(err) || errors.Is(err, context.Canceled) || connector.WasNeverReached(err) ||
 		errors.Is(err, connector.ErrInterrupted) || errors.Is(err, connector.ErrUnknownOutcome) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", connector.ErrInterrupted, err)
 }
 
-// unreached is the error of a server that has never answered, which is taken for a wrong address.
-type unreached struct{ error }
-
-func (e unreached) Unwrap() error { return e.error }
-
-func (e unreached) Is(target error) bool { return target == connector.ErrUnanswered && lost(e.error) }
+func neverReached(err error) error { return connector.NeverReached{Err: err, Lost: lost(err)} }
 
 // advised adds what to do about an error, where there is a usual cure.
 func advised(err error) error {

@@ -40,8 +40,8 @@ type ledger struct {
 	own    line
 	schema string
 	// Claim sets job and the fencing token.
-	job                 string
-	generation, attempt int
+	job   string
+	token connector.Token
 	// known has the target's own entries, which a run that keeps no progress has only here.
 	known map[string]string
 }
@@ -115,15 +115,22 @@ func (g *ledger) establish(ctx context.Context) error {
 	return nil
 }
 
-// lock takes the job's row until the transaction ends, and returns its generation.
-func (t *Target) lock(ctx context.Context, id string) (int, error) {
+// storedToken returns the job's, or zero. With no suffix, it waits for no lock.
+func (g *ledger) storedToken(ctx context.Context, id, suffix string) (token connector.Token, err error) {
+	rows, err := g.own.Texts(ctx, "SELECT generation, attempt FROM "+g.table(jobsTable)+" WHERE job = :1"+suffix, []byte(id))
+	if len(rows) > 0 {
+		token.Generation, _ = strconv.ParseInt(rows[0][0], 10, 64)
+		token.Attempt, _ = strconv.ParseInt(rows[0][1], 10, 64)
+	}
+	return token, err
+}
+
+// lock takes the job's row until the transaction ends, and returns its token.
+func (t *Target) lock(ctx context.Context, id string) (connector.Token, error) {
 	g := &t.ledger
 	for {
-		rows, err := g.own.Texts(ctx, "SELECT generation FROM "+g.table(jobsTable)+" WHERE job = :1 FOR UPDATE WAIT 5", []byte(id))
-		if len(rows) > 0 {
-			return number(rows[0][0]), err
-		} else if !contention(err) {
-			return 0, err
+		if token, err := g.storedToken(ctx, id, " FOR UPDATE WAIT 5"); !contention(err) {
+			return token, err
 		}
 		t.warnOnce("lock", "waiting for an earlier statement of this job to end; if its process is stopped or cut off, end the session that locks "+g.table(jobsTable))
 	}
@@ -139,23 +146,54 @@ func (t *Target) Claim(ctx context.Context, id string) error {
 			return err
 		}
 		g.job = ""
-		err := g.own.transact(ctx, func() (err error) {
-			if err := g.own.exec(ctx, "INSERT INTO "+g.table(jobsTable)+" (job, generation, attempt) SELECT :1, 0, 0 FROM dual WHERE NOT EXISTS (SELECT 1 FROM "+
-				g.table(jobsTable)+" WHERE job = :2)", []byte(id), []byte(id)); err != nil && !is(err, errDuplicateKey) {
-				return err
-			}
-			if g.generation, err = t.lock(ctx, id); err != nil {
-				return err
-			}
-			g.generation, g.attempt = g.generation+1, 0
-			return g.own.exec(ctx, "UPDATE "+g.table(jobsTable)+" SET generation = generation + 1, attempt = 0 WHERE job = :1", []byte(id))
-		})
+		// A token that is not the later needs no lock to tell.
+		stored, err := g.storedToken(ctx, id, "")
+		if err == nil {
+			g.token, err = t.env.Succeed(stored)
+		}
+		if err == nil && g.token != stored {
+			err = g.own.transact(ctx, func() error { return t.advance(ctx, id) })
+		}
 		if err != nil {
 			return fmt.Errorf("claim the job in %s: %w", g.table(jobsTable), err)
 		}
 		g.job = id
 		return nil
 	})
+}
+
+// advance settles the run's token under the lock, and stores it.
+func (t *Target) advance(ctx context.Context, id string) error {
+	g := &t.ledger
+	if err := g.own.exec(ctx, "INSERT INTO "+g.table(jobsTable)+" (job, generation, attempt) SELECT :1, 0, 0 FROM dual WHERE NOT EXISTS (SELECT 1 FROM "+
+		g.table(jobsTable)+" WHERE job = :2)", []byte(id), []byte(id)); err != nil && !is(err, errDuplicateKey) {
+		return err
+	}
+	stored, err := t.lock(ctx, id)
+	if err == nil {
+		g.token, err = t.env.Succeed(stored)
+	}
+	if err != nil {
+		return err
+	}
+	return g.own.exec(ctx, "UPDATE "+g.table(jobsTable)+" SET generation = TO_NUMBER(:1), attempt = TO_NUMBER(:2) WHERE job = :3",
+		fmt.Sprint(g.token.Generation), fmt.Sprint(g.token.Attempt), []byte(id))
+}
+
+// Generation implements [connector.Fence].
+func (t *Target) Generation(ctx context.Context, id string) (int64, error) {
+	var token connector.Token
+	err := t.withLedger(ctx, func(g *ledger) error {
+		there, err := g.exists(ctx)
+		if there {
+			token, err = g.storedToken(ctx, id, "")
+		}
+		return err
+	})
+	if err != nil {
+		return 0, fmt.Errorf("read the job's generation: %w", err)
+	}
+	return token.Generation, nil
 }
 
 // Entries implements [connector.Ledger].
@@ -204,7 +242,7 @@ func (g *ledger) seal(ctx context.Context, l *line, entries []connector.Entry) e
 		return nil
 	}
 	held, err := l.change(ctx, "UPDATE "+g.table(jobsTable)+" SET attempt = attempt WHERE job = :1 AND generation = TO_NUMBER(:2) AND attempt = TO_NUMBER(:3)",
-		[]byte(g.job), strconv.Itoa(g.generation), strconv.Itoa(g.attempt))
+		[]byte(g.job), fmt.Sprint(g.token.Generation), fmt.Sprint(g.token.Attempt))
 	if err != nil {
 		return fmt.Errorf("see whether the job is still this run's: %w", err)
 	} else if held == 0 {

@@ -135,7 +135,7 @@ func (s *server) Connect(ctx context.Context) (driver.Conn, error) {
 		}
 	}
 	if f == nil {
-		return nil, unreached{errors.Join(faults...)}
+		return nil, neverReached(errors.Join(faults...))
 	}
 	return nil, errors.Join(faults...)
 }

@@ -49,20 +49,12 @@ func is(err error, codes ...string) bool {
 // contention reports whether another transaction was in the way.
 func contention(err error) bool { return is(err, errSerialization, errDeadlock, errLockNotAvailable) }
 
-// neverReached is why a server has not answered once. A wrong address is far
-// likelier than a restart, so it is not worth waiting for.
-type neverReached struct{ error }
-
-func (e neverReached) Unwrap() error { return e.error }
-
-func (e neverReached) Is(target error) bool {
-	return target == connector.ErrUnanswered && interrupted(e.error)
-}
+func neverReached(err error) error { return connector.NeverReached{Err: err, Lost: interrupted(err)} }
 
 // interrupted reports whether err may pass by itself: the connection dropped or
 // was ended, or a server that answered before is stopping, starting or full.
 func interrupted(err error) bool {
-	if _, first := errors.AsType[neverReached](err); first || errors.Is(err, context.Canceled) {
+	if connector.WasNeverReached(err) || errors.Is(err, context.Canceled) {
 		return false
 	}
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {

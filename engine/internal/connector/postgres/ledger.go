@@ -45,9 +45,9 @@ var errUnclaimed = errors.New("progress cannot be kept before the job is claimed
 type ledger struct {
 	schema string
 	// Claim sets job and the fencing token.
-	job                 string
-	generation, attempt int
-	// clocked says that a generation is at least the time of its claim in milliseconds,
+	job   string
+	token connector.Token
+	// clocked says that a generation which the run takes itself is at least the time of its claim in milliseconds,
 	// so that runs keep their order on a standby that has missed some of their claims.
 	clocked bool
 	// known has the target's own entries. Without a claim, it has what this run has done.
@@ -74,7 +74,7 @@ func (l *ledger) fence(class int) string {
 		return ""
 	}
 	return l.lock("xact_lock_shared", class, l.job) + fmt.Sprintf("SELECT 1 / count(*) AS not_fenced FROM %s WHERE (job, generation, attempt) = (%s, %d, %d);",
-		l.table(jobsTable), quoteText(l.job), l.generation, l.attempt)
+		l.table(jobsTable), quoteText(l.job), l.token.Generation, l.token.Attempt)
 }
 
 func bytesLiteral(b []byte) string { return "decode('" + hex.EncodeToString(b) + "', 'hex')" }
@@ -153,7 +153,10 @@ func (l *ledger) tables() []string {
 }
 
 func (l *ledger) establish(ctx context.Context, c *session) error {
-	return c.within(ctx, beginWriting+l.lock("xact_lock", lockCreate, ""), func() error {
+	if there, err := l.exists(ctx, c); there || err != nil {
+		return err
+	}
+	return c.within(ctx, beginExcluding+l.lock("xact_lock", lockCreate, ""), func() error {
 		if there, err := l.exists(ctx, c); there || err != nil {
 			return err
 		}
@@ -166,30 +169,6 @@ func (l *ledger) establish(ctx context.Context, c *session) error {
 		}
 		return nil
 	})
-}
-
-// claim takes the next generation.
-func (l *ledger) claim(ctx context.Context, c *session, job string) error {
-	least := "1"
-	if l.clocked {
-		least = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-	}
-	return c.within(ctx, beginWriting+l.lock("xact_lock", lockCommit, job), func() error {
-		r, err := c.row(ctx, "INSERT INTO "+l.table(jobsTable)+" AS j VALUES ($1, "+least+`, 0)
-			ON CONFLICT (job) DO UPDATE SET generation = greatest(j.generation + 1, excluded.generation), attempt = 0 RETURNING generation`, job)
-		if l.generation, l.attempt = r.number("generation"), 0; err != nil {
-			return err
-		}
-		return l.endEarlier(ctx, c, job)
-	})
-}
-
-// endEarlier ends the open transactions of earlier runs, whose locks would hold this one up.
-// Those of another account may not be ended, and are waited for.
-func (l *ledger) endEarlier(ctx context.Context, c *session, job string) error {
-	_, err := c.attempt(ctx, fmt.Sprintf(`SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (%d, %d, 2)
-		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, lockOpen, l.lockKey(job)))
-	return err
 }
 
 func (l *ledger) read(ctx context.Context, c *session, job, prefix string) (entries []connector.Entry, err error) {
@@ -232,24 +211,6 @@ func (t *Target) Install(ctx context.Context) error {
 // InstallSQL implements [connector.Installer].
 func (t *Target) InstallSQL() []string {
 	return append([]string{"CREATE SCHEMA IF NOT EXISTS " + quoteName(t.ledger.schema)}, t.ledger.tables()...)
-}
-
-// Claim implements [connector.Ledger].
-func (t *Target) Claim(ctx context.Context, job string) (err error) {
-	if t.ledger.job = ""; job == "" {
-		return errors.New("a job needs a name to keep progress")
-	}
-	if err = t.Install(ctx); err == nil {
-		err = t.control.use(ctx, t.sites[0].server, func(c *session) error {
-			t.sites[0].standbys.readOn(c)
-			return t.ledger.claim(ctx, c, job)
-		})
-	}
-	if err != nil {
-		return fmt.Errorf("claim the job: %w", err)
-	}
-	t.ledger.job = job
-	return nil
 }
 
 // Entries implements [connector.Ledger].

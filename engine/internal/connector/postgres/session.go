@@ -87,7 +87,7 @@ func (s *server) connect(ctx context.Context) (*session, error) {
 			err = fmt.Errorf("%s: %w", a, err)
 		}
 		if ctx.Err() != nil || is(err, errLogin) {
-			return nil, neverReached{err}
+			return nil, neverReached(err)
 		}
 		if is(err, errNoDatabase) && s.absent == nil {
 			s.absent = a
@@ -96,7 +96,7 @@ func (s *server) connect(ctx context.Context) (*session, error) {
 			s.log.Warn(err.Error() + "; trying the next URL")
 		}
 	}
-	return nil, neverReached{errors.Join(failures...)}
+	return nil, neverReached(errors.Join(failures...))
 }
 
 // serverPrefix starts the identity of a PostgreSQL database. The cluster and the

@@ -111,20 +111,12 @@ func (s *standbys) try(ctx context.Context, a *address) (*session, error) {
 	return c, nil
 }
 
-// reclaim repeats the run's claim on a server that has only an earlier one. A later one stays, and fences the run.
+// reclaim repeats the run's claim on a server that has only an earlier one.
 func (l *ledger) reclaim(ctx context.Context, c *session) error {
 	if err := l.establish(ctx, c); err != nil {
 		return err
 	}
-	return c.within(ctx, beginWriting+l.lock("xact_lock", lockCommit, l.job), func() error {
-		taken, err := c.row(ctx, "INSERT INTO "+l.table(jobsTable)+` AS j VALUES ($1, $2, $3) ON CONFLICT (job)
-			DO UPDATE SET generation = excluded.generation, attempt = excluded.attempt WHERE j.generation < excluded.generation RETURNING job`,
-			l.job, fmt.Sprint(l.generation), fmt.Sprint(l.attempt))
-		if taken == nil {
-			return err
-		}
-		return l.endEarlier(ctx, c, l.job)
-	})
+	return l.raise(ctx, c, l.job)
 }
 
 // Endpoint returns one that reaches the server in use and no other. Until the target has connected, it is the job's own.

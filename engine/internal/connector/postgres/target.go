@@ -28,6 +28,8 @@ type Target struct {
 	options *job.SQLWriter
 	log     *slog.Logger
 	resumes bool
+	// given is [connector.Env.Token].
+	given *connector.Token
 	// sites has one entry for each of the writer's connections.
 	sites  []*site
 	ledger ledger
@@ -64,7 +66,7 @@ func NewTarget(w job.Writer, env connector.Env) (*Target, error) {
 		return nil, err
 	}
 	t := &Target{
-		options: w.SQL, log: env.Log, resumes: env.Progress.Resume,
+		options: w.SQL, log: env.Log, resumes: env.Progress.Resume, given: env.Token,
 		ledger: ledger{schema: shorten(cmp.Or(env.Progress.Schema, "millrace")), known: map[string]string{}},
 	}
 	for i, c := range w.SQL.Connections {

@@ -47,8 +47,8 @@ func (v *inventory) isSystemTable(name string) bool {
 type ledger struct {
 	prefix string
 	// Claim sets job and the fencing token.
-	job                 string
-	generation, attempt int64
+	job   string
+	token connector.Token
 	// known has the target's own entries.
 	known map[string]string
 }
@@ -110,12 +110,20 @@ func (l *ledger) fence(ctx context.Context, c *conn) error {
 	if !l.claimed() {
 		return nil
 	}
-	var generation, attempt int64
-	err := c.QueryRowContext(ctx, "SELECT generation, attempt FROM "+l.table(jobsTable)+" WHERE job = ?", l.job).Scan(&generation, &attempt)
-	if errors.Is(err, sql.ErrNoRows) || err == nil && (generation != l.generation || attempt != l.attempt) {
+	stored, err := l.storedToken(ctx, c, l.job)
+	if err == nil && stored != l.token {
 		return connector.ErrFenced
 	}
 	return err
+}
+
+// storedToken returns the job's, or zero.
+func (l *ledger) storedToken(ctx context.Context, c *conn, id string) (token connector.Token, err error) {
+	err = c.QueryRowContext(ctx, "SELECT generation, attempt FROM "+l.table(jobsTable)+" WHERE job = ?", id).Scan(&token.Generation, &token.Attempt)
+	if errors.Is(err, sql.ErrNoRows) {
+		return token, nil
+	}
+	return token, err
 }
 
 // put writes entries in c's transaction.
@@ -176,18 +184,60 @@ func (t *Target) Claim(ctx context.Context, id string) error {
 		return err
 	}
 	l := &t.ledger
-	l.job, l.attempt = "", 0
-	if err := t.transact(ctx, d, func(ctx context.Context) error {
-		if err := l.establish(ctx, d.conn); err != nil {
-			return err
-		}
-		return d.conn.QueryRowContext(ctx, "INSERT INTO "+l.table(jobsTable)+` VALUES (?, 1, 0)
-			ON CONFLICT DO UPDATE SET generation = generation + 1, attempt = 0 RETURNING generation`, id).Scan(&l.generation)
-	}); err != nil {
+	l.job = ""
+	// A token that is not the later needs no write lock to tell.
+	stored, err := t.peek(ctx, id)
+	if err == nil {
+		l.token, err = t.succeed(stored)
+	}
+	if err == nil && l.token != stored {
+		err = t.transact(ctx, d, func(ctx context.Context) error { return t.advance(ctx, d.conn, id) })
+	}
+	if err != nil {
 		return fmt.Errorf("claim the job in %s: %w", d.location.path, err)
 	}
 	l.job = id
 	return nil
+}
+
+// advance settles the run's token under the write lock, and stores it.
+func (t *Target) advance(ctx context.Context, c *conn, id string) error {
+	l := &t.ledger
+	if err := l.establish(ctx, c); err != nil {
+		return err
+	}
+	stored, err := l.storedToken(ctx, c, id)
+	if err == nil {
+		l.token, err = t.succeed(stored)
+	}
+	if err == nil {
+		_, err = c.ExecContext(ctx, "INSERT OR REPLACE INTO "+l.table(jobsTable)+" VALUES (?, ?, ?)", id, l.token.Generation, l.token.Attempt)
+	}
+	return err
+}
+
+// peek returns the job's token, or zero. Only in WAL mode can it read while another connection writes.
+func (t *Target) peek(ctx context.Context, id string) (token connector.Token, err error) {
+	err = t.lookAfter(ctx, "BEGIN", func(ctx context.Context, c *conn) error {
+		there, err := t.ledger.exists(ctx, c)
+		if there {
+			token, err = t.ledger.storedToken(ctx, c, id)
+		}
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return token, nil
+	}
+	return token, explain(err)
+}
+
+// Generation implements [connector.Fence].
+func (t *Target) Generation(ctx context.Context, id string) (int64, error) {
+	token, err := t.peek(ctx, id)
+	if err != nil {
+		return 0, fmt.Errorf("read the job's generation: %w", err)
+	}
+	return token.Generation, nil
 }
 
 // Entries implements [connector.Ledger].
@@ -204,7 +254,16 @@ func (t *Target) Entries(ctx context.Context, id, prefix string) (entries []conn
 
 // look runs work, which only reads, in a transaction on the file that has the
 // system tables. If that does not exist, the error is [fs.ErrNotExist].
-func (t *Target) look(ctx context.Context, work func(context.Context, *conn) error) (err error) {
+func (t *Target) look(ctx context.Context, work func(context.Context, *conn) error) error {
+	// The write lock waits for commits in flight. A run that follows has waited for them in
+	// Claim, and looks so often that it would hold up the file's other writers.
+	if t.follows && t.ledger.claimed() {
+		return t.lookAfter(ctx, "BEGIN", work)
+	}
+	return t.lookAfter(ctx, "BEGIN IMMEDIATE", work)
+}
+
+func (t *Target) lookAfter(ctx context.Context, begin string, work func(context.Context, *conn) error) (err error) {
 	d, err := t.book()
 	if err != nil {
 		return err
@@ -231,12 +290,6 @@ func (t *Target) look(ctx context.Context, work func(context.Context, *conn) err
 			return err
 		}
 		defer c.Close()
-	}
-	// The write lock waits for commits in flight. A run that follows has waited for them in
-	// Claim, and looks so often that it would hold up the file's other writers.
-	begin := "BEGIN IMMEDIATE"
-	if t.follows && t.ledger.claimed() {
-		begin = "BEGIN"
 	}
 	defer c.rollBack(ctx)
 	if _, err = c.ExecContext(ctx, begin); err == nil {

@@ -73,6 +73,18 @@ func copyRows(t testing.TB, r job.SQLReader, w job.SQLWriter, channels int) ct.R
 
 func TestSuite(t *testing.T) { ct.RunDatabase(t, database()) }
 
+func TestTokensAreReadBesideAWriterInWALMode(t *testing.T) {
+	path, ctx := newFile(t, "PRAGMA journal_mode = WAL"), t.Context()
+	attempt := func(n int64) *Target {
+		return ct.As[*Target](t, database().Attempt(2, n).Target(t, at(path)[0].Endpoint, job.SQLWriter{}))
+	}
+	ct.OK(t, attempt(5).Claim(ctx, "job"))
+	connect(t, path, "BEGIN EXCLUSIVE")
+	ct.Equal(t, "generation", ct.Must(attempt(6).Generation(ctx, "job")), 2)
+	ct.Mentions(t, attempt(4).Claim(ctx, "job"), connector.ErrFenced.Error())
+	ct.OK(t, attempt(5).Claim(ctx, "job"))
+}
+
 func database() ct.Database {
 	return ct.Database{
 		Kind:      job.KindSQLite,
@@ -86,7 +98,8 @@ func database() ct.Database {
 			hostabi.Float64: "REAL", hostabi.Decimal: "DECIMAL(65,30)", hostabi.String: "TEXT", hostabi.Bytes: "BLOB",
 			hostabi.Date: "DATE", hostabi.Time: "TIME", hostabi.DateTime: "DATETIME", hostabi.Timestamp: "TIMESTAMP",
 		},
-		Modes: []job.WriteMode{job.Replace, job.Update, job.Ignore},
+		Exclusive: true,
+		Modes:     []job.WriteMode{job.Replace, job.Update, job.Ignore},
 		Limits: ct.Limits{
 			Refused: map[hostabi.Type][]string{
 				hostabi.Uint: {"18446744073709551615"}, hostabi.Float64: {"NaN"}, hostabi.Decimal: {ct.LongDecimal},

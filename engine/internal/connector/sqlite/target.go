@@ -32,6 +32,8 @@ type Target struct {
 	ledger ledger
 	// follows says that the job follows a log.
 	follows bool
+	// succeed is [connector.Env.Succeed].
+	succeed func(connector.Token) (connector.Token, error)
 }
 
 // targetDatabase has one connection for all channels, as a file has one writer at a time.
@@ -54,7 +56,7 @@ func NewTarget(w job.Writer, env connector.Env) (*Target, error) {
 		return nil, errors.New("the SQLite writer needs connection and column")
 	}
 	t := &Target{options: *w.SQL, log: env.Log, roundings: cell.Roundings{Log: env.Log}, ledger: ledger{prefix: cmp.Or(env.Progress.Schema, "millrace")}}
-	t.options.Mode, t.follows = cmp.Or(t.options.Mode, job.Insert), env.Follow != nil
+	t.options.Mode, t.follows, t.succeed = cmp.Or(t.options.Mode, job.Insert), env.Follow != nil, env.Succeed
 	if err := checkOptions(t.options.Columns, t.options.Mode); err != nil {
 		return nil, err
 	}
