@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +26,13 @@ The first start prints an administrator's password and token, once.`,
 			if c.MaxRuns < 1 {
 				return usageError(errors.New("--max-runs must be 1 or more"))
 			}
+			if c.Takeover < 3*time.Second || c.Takeover > time.Hour {
+				return usageError(errors.New("--takeover must be from 3s to 1h"))
+			}
 			c.Log, c.Version, c.Store, c.CacheDir = a.log, version(), cmp.Or(c.Store, os.Getenv("MILLRACE_STORE")), os.Getenv("MILLRACE_CACHE_DIR")
+			if c.Store == "" && cmd.Flags().Changed("takeover") {
+				a.log.Warn("--takeover has no effect without --store, since only PostgreSQL can be shared")
+			}
 			s, err := server.Open(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -43,7 +50,8 @@ The first start prints an administrator's password and token, once.`,
 	flags.StringVar(&c.Listen, "listen", "127.0.0.1:7420", "listen at `ADDRESS`")
 	flags.StringVar(&c.TLSCert, "tls-cert", "", "serve HTTPS with the certificates in this PEM `FILE`")
 	flags.StringVar(&c.TLSKey, "tls-key", "", "the PEM `FILE` of their private key")
-	flags.StringVar(&c.Store, "store", "", "use the PostgreSQL at `URL` as the store, in place of SQLite (or set MILLRACE_STORE)")
+	flags.StringVar(&c.Store, "store", "", "use the PostgreSQL at `URL` as the store, in place of SQLite; servers can share it (or set MILLRACE_STORE)")
+	flags.DurationVar(&c.Takeover, "takeover", 15*time.Second, "let another server of the store take this one's runs once it has been silent for `TIME`")
 	flags.StringVar(&c.KeyFile, "key-file", "", "the `FILE` of the key that encrypts secrets (default: secret.key under --data)")
 	flags.StringSliceVar(&c.Allow, "allow", nil, "let every tenant connect to a `NETWORK`, such as 10.20.0.0/16:3306 (repeatable)")
 	flags.IntVar(&c.MaxRuns, "max-runs", 256, "run at most `N` runs of all tenants at once")

@@ -121,7 +121,7 @@ func (s *submission) load(ctx context.Context, path string, opts job.Options, pl
 	}
 	opts.Named, opts.Vars = map[string]job.Endpoint{}, load.Occasion{Time: time.Now()}.Variables(opts.Vars)
 	for _, d := range sources {
-		opts.Named[d.Name] = job.Endpoint{URLs: append([]string{d.URL}, d.Standbys...), User: d.Username}
+		opts.Named[d.Name] = job.Endpoint{URLs: append([]string{d.URL}, d.Standbys...), User: d.Username, Site: d.Site}
 	}
 	opts.OnSecret = func(origin, name, value string) { def.Vars[origin+":"+name] = value }
 	name, raw, err := job.Read(ctx, path, s.stdin)

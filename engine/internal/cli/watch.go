@@ -8,11 +8,11 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
+	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/replicate"
 	"github.com/millrace-sync/millrace/engine/internal/server/client"
@@ -162,16 +162,14 @@ func (w *watch) keepDirty(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	var text strings.Builder
-	for _, row := range rows {
-		text.WriteString(row.Line + "\n")
-	}
-	// As here, the changes that a pipeline has kept are never read again.
-	mode := map[bool]int{true: os.O_APPEND, false: os.O_TRUNC}[w.spec.Follows()]
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|mode, 0o600)
+	kept, err := dirty.Open(path)
 	if err != nil {
 		return err
+	} else if !w.spec.Follows() { // as here, the changes that a pipeline has kept are never read again
+		err = kept.Clear()
 	}
-	_, err = f.WriteString(text.String())
-	return errors.Join(err, f.Close())
+	for i := 0; i < len(rows) && err == nil; i++ {
+		err = kept.Keep(dirty.Row{Line: []byte(rows[i].Line + "\n")})
+	}
+	return errors.Join(err, kept.Close())
 }

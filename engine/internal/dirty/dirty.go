@@ -32,6 +32,8 @@ type Row struct {
 	Names  []string
 	// Values may outnumber Names, as the fields of a ragged line do.
 	Values []any
+	// Line, if set, is what [Encode] has made of the row in another process, and takes the place of Names and Values.
+	Line []byte
 }
 
 // Cells returns the Values for a row that is text, with nil for NULL.
@@ -176,6 +178,9 @@ func (f *File) Close() error {
 
 // Encode returns a row's line. Its columns are in order, which a map would lose.
 func Encode(r Row) ([]byte, error) {
+	if r.Line != nil {
+		return r.Line, nil
+	}
 	var line bytes.Buffer
 	var err error
 	encoder := json.NewEncoder(&line)

@@ -41,20 +41,39 @@ type member struct {
 
 func serve(t *testing.T, flags ...string) *host {
 	t.Helper()
-	listen := fmt.Sprint("127.0.0.1:", ct.Must(testdb.FreePort()))
-	h := &host{t: t, data: t.TempDir(), member: &member{t: t}}
-	h.flags = append([]string{"serve", "--data", h.data, "--listen", listen}, flags...)
+	h := newHost(t, flags...)
 	h.launch()
+	h.signIn()
+	return h
+}
+
+func newHost(t *testing.T, flags ...string) *host {
+	h := &host{t: t, data: t.TempDir(), member: &member{t: t}}
+	h.flags = append([]string{"serve", "--data", h.data, "--listen", fmt.Sprint("127.0.0.1:", ct.Must(testdb.FreePort()))}, flags...)
+	return h
+}
+
+func (h *host) signIn() {
+	h.t.Helper()
 	h.Token, h.password = h.printed(`token +(\S+)`), h.printed(`password +(\S+)`)
 	h.id = get[model.Caller](h.member, "/me").TenantID
-	return h
 }
 
 func (h *host) launch(flags ...string) {
 	h.t.Helper()
+	h.spawn(flags...)
+	h.awaitListening()
+}
+
+func (h *host) spawn(flags ...string) {
+	h.t.Helper()
 	cmd := engineProcess(append(h.flags, flags...)...)
 	cmd.Env = append(cmd.Env, "HOST_SECRET="+hostSecret, "PGPASSWORD="+testdb.Password, "MILLRACE_CACHE_DIR="+ct.Must(plugin.CacheDir()))
 	h.followProcess = startProcess(h.t, cmd)
+}
+
+func (h *host) awaitListening() {
+	h.t.Helper()
 	h.awaitText("stdout", "Millrace is at ")
 	h.URL = h.printed(`is at (\S+)`)
 }
@@ -86,6 +105,11 @@ func (h *host) tenant(name string, more obj) *member {
 func (m *member) as(role model.Role) *member {
 	m.t.Helper()
 	return &member{client.Client{URL: m.URL, Token: call[model.NewToken](m, "POST /tokens", obj{"name": string(role), "role": role}).Secret}, m.t, m.id}
+}
+
+// via returns the member as a caller of another server.
+func (m *member) via(h *host) *member {
+	return &member{client.Client{URL: h.URL, Token: m.Token}, m.t, m.id}
 }
 
 func call[T any](m *member, route string, in any) (out T) {

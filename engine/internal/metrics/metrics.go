@@ -61,24 +61,26 @@ type collector Figures
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
+	var all Series
 	if c.Copies != nil {
-		copies := series{out: out}
+		copies := series{Series: &all}
 		t := c.Copies()
 		copies.copied(t)
 		copies.one("retries_total", retriesHelp, float64(t.Retries))
 	}
 	if c.Pipelines != nil {
 		for _, t := range c.Pipelines() {
-			pipeline := series{out, strings.ToValidUTF8(t.ID, "?")}
+			pipeline := series{&all, strings.ToValidUTF8(t.ID, "?")}
 			pipeline.copied(t.Copied)
 			pipeline.followed(t)
 		}
 	}
+	all.Collect(out)
 }
 
-// series sends the metrics of one pipeline. A name that ends in _total is a counter's.
+// series adds those of one pipeline.
 type series struct {
-	out      chan<- prometheus.Metric
+	*Series
 	pipeline string
 }
 
@@ -126,19 +128,12 @@ func (s series) followed(t replicate.Totals) {
 	by(s, "stage_seconds_total", "Time in each stage of following. Stages overlap, and apply and commit are summed over the threads.", "stage", console.StageSeconds(t.Times))
 }
 
-func (s series) one(name, help string, value float64) { s.send(name, help, value, prometheus.Labels{}) }
+func (s series) one(name, help string, value float64) {
+	s.Add(name, help, value, prometheus.Labels{"pipeline": s.pipeline})
+}
 
 func by[T int64 | float64](s series, name, help, label string, values map[string]T) {
 	for key, value := range values {
-		s.send(name, help, float64(value), prometheus.Labels{label: key})
+		s.Add(name, help, float64(value), prometheus.Labels{"pipeline": s.pipeline, label: key})
 	}
-}
-
-func (s series) send(name, help string, value float64, labels prometheus.Labels) {
-	kind := prometheus.GaugeValue
-	if strings.HasSuffix(name, "_total") {
-		kind = prometheus.CounterValue
-	}
-	labels["pipeline"] = s.pipeline
-	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc("millrace_"+name, help, nil, labels), kind, value)
 }

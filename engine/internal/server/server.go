@@ -39,7 +39,9 @@ type Config struct {
 	TLSCert, TLSKey string
 	Allow           []string
 	MaxRuns         int
-	ResetAdmin      bool
+	// Takeover is how long the other servers of a PostgreSQL store wait for this one if it falls silent.
+	Takeover   time.Duration
+	ResetAdmin bool
 	// CacheDir keeps compiled plugins, and is "" for a folder under Data.
 	CacheDir string
 	Version  string
@@ -88,13 +90,15 @@ func (s *Server) open(ctx context.Context, c Config) (err error) {
 	if err != nil {
 		return fmt.Errorf("the key: %w", err)
 	}
-	if s.store, err = store.Open(ctx, cmp.Or(c.Store, filepath.Join(c.Data, "millrace.db")), key); err != nil {
+	if s.store, err = store.Open(ctx, cmp.Or(c.Store, filepath.Join(c.Data, "millrace.db")), key, c.Takeover); err != nil {
 		return err
 	}
 	loader.Store, s.watcher = s.store, alert.Watcher{Loader: loader, Log: c.Log}
-	if s.watcher.Dispatcher, err = dispatch.New(ctx, loader, c.Log, c.MaxRuns); err != nil {
-		return err
+	holder, err := identity(c.Data)
+	if err != nil {
+		return fmt.Errorf("--data: %w", err)
 	}
+	s.watcher.Dispatcher = dispatch.New(dispatch.Config{Loader: loader, Log: c.Log, Holder: holder, MaxRuns: c.MaxRuns})
 	routes := api.New(s.watcher, c.Version)
 	s.http = http.Server{
 		Handler: routes, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 10 * time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -116,6 +120,14 @@ func (s *Server) claim(data, scratch string) error {
 		return fmt.Errorf("another server is using %s: stop it, or give this one its own --data", data)
 	}
 	return errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700))
+}
+
+// identity lets a server that starts again lead at once, since the lock on its folder shows that the last one there has ended.
+// The place is part of it in case the folder is copied, and the file in case two machines have one name.
+func identity(data string) (string, error) {
+	id, err := readKey(filepath.Join(data, "server.id"))
+	host, _ := os.Hostname() // the rest will do
+	return fmt.Sprintf("%s:%s:%x", host, data, id), err
 }
 
 func (s *Server) listen(c Config) (err error) {
@@ -141,8 +153,11 @@ func (s *Server) listen(c Config) (err error) {
 func readKey(path string) ([]byte, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return newKey(path)
-	} else if err != nil {
+		if err = newKey(path); err == nil {
+			text, err = os.ReadFile(path)
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	key, err := hex.DecodeString(strings.TrimSpace(string(text)))
@@ -152,16 +167,22 @@ func readKey(path string) ([]byte, error) {
 	return key, nil
 }
 
-// newKey has it on disk before anything is encrypted with it.
-func newKey(path string) ([]byte, error) {
+// newKey has it on disk before anything is encrypted with it. Of servers that make one at once, the first wins.
+func newKey(path string) error {
 	key := make([]byte, store.KeyBytes)
 	_, _ = rand.Read(key) // it never fails
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := os.CreateTemp(filepath.Dir(path), ".key")
 	if err != nil {
-		return nil, err
+		return err
 	}
+	defer os.Remove(f.Name())
 	_, err = fmt.Fprintf(f, "%x\n", key)
-	return key, errors.Join(err, f.Sync(), f.Close())
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	} else if err = os.Link(f.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
+		return os.Rename(f.Name(), path) // the file system has no links
+	}
+	return nil
 }
 
 // Serve works until ctx ends, and then stops each run where the next server can go on.
@@ -169,8 +190,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var working sync.WaitGroup
-	working.Go(func() { s.watcher.Dispatcher.Run(ctx) })
-	working.Go(func() { s.watcher.Run(ctx) })
+	working.Go(func() { s.watcher.Dispatcher.Run(ctx, s.watcher.Run) })
 	working.Go(func() { s.tidy(ctx) })
 	working.Go(func() {
 		<-ctx.Done()

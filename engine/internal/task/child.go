@@ -1,11 +1,13 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -101,7 +103,9 @@ func (c *child) setRates(r Rates) {
 func (c *child) listen(in *json.Decoder, stop func()) {
 	for {
 		var word Control
-		switch err := in.Decode(&word); {
+		silence := time.AfterFunc(cmp.Or(c.Patience, math.MaxInt64), func() { os.Exit(1) })
+		err := in.Decode(&word)
+		switch silence.Stop(); {
 		case err != nil:
 			os.Exit(1)
 		case word.Rates != nil:

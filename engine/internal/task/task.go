@@ -47,6 +47,8 @@ type Request struct {
 	Policy confine.Policy
 	Limits Limits
 	Rates  Rates
+	// Patience, unless 0, ends the process once it has had no [Control] for so long, as when its parent is frozen. An empty one will do.
+	Patience time.Duration
 	// CacheDir keeps compiled plugins.
 	CacheDir string
 	// Names are what the job calls each of the files of Policy.

@@ -37,7 +37,7 @@ type Watcher struct {
 	Log        *slog.Logger
 }
 
-// Run works until ctx ends. Each webhook has its own goroutine while it is seen to, so a slow one delays no other.
+// Run is for the server that leads, and works until ctx ends. Each webhook has its own goroutine while it is seen to, so a slow one delays no other.
 func (w Watcher) Run(ctx context.Context) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
@@ -175,6 +175,9 @@ func (w Watcher) Send(ctx context.Context, hook *model.Webhook, n model.Notice) 
 	rules, err := w.Loader.Rules(tenant)
 	var address string
 	if err := errors.Join(err, s.Webhooks.Secret(ctx, hook, &address)); err != nil {
+		return err
+	}
+	if err := s.Confirm(ctx); err != nil {
 		return err
 	}
 	n.Version, n.Tenant, n.Time, n.Text = noticeVersion, tenant.Name, time.Now().UTC(), "Millrace: "+n.Text

@@ -75,7 +75,7 @@ func (a *API) changeUser(ctx context.Context, c *caller, in *struct {
 		return nil
 	})
 	if err == nil && in.Body.Password != "" {
-		err = a.setPassword(ctx, u, in.Body.Password, c.session)
+		err = a.setPassword(ctx, u, a.newPassword(in.Body.Password), c.session)
 	}
 	return u, err
 }

@@ -39,10 +39,9 @@ type API struct {
 	log        *slog.Logger
 
 	changes, reads, accounts, addresses limiters
-	// signingIn lets one password at a time be hashed, and uploading one version be numbered.
-	signingIn, uploading sync.Mutex
-	// tasks and requests have a semaphore for each tenant.
-	tasks, requests sync.Map
+	// signingIn lets one password at a time be hashed.
+	signingIn       sync.Mutex
+	tasks, requests load.Turns
 	builtins        struct {
 		sync.Mutex
 		all []model.Manifest

@@ -20,6 +20,7 @@ type DatasourceInput struct {
 	Name     string   `json:"name" pattern:"^[\\pL\\pN_][\\pL\\pN_.-]*$" patternDescription:"letters, digits, _, . and -" maxLength:"100"`
 	URL      string   `json:"url" minLength:"1" maxLength:"4000" doc:"Ours or JDBC's. Sent back as it was shown, it keeps its password."`
 	Standbys []string `json:"standbys,omitempty" maxItems:"16"`
+	Site     string   `json:"site,omitempty" pattern:"^[A-Za-z0-9_.-]*$" patternDescription:"letters, digits, _, . and -" maxLength:"63" doc:"That of the cluster's workers which are near it. It is kept in lower case."`
 	Username string   `json:"username,omitempty" maxLength:"1000"`
 	Password *string  `json:"password,omitempty" maxLength:"4000" doc:"Left out, it is kept, unless a URL is new."`
 	CA       string   `json:"ca,omitempty" maxLength:"100000" doc:"The authorities that its certificate is checked against, as PEM."`
@@ -61,7 +62,7 @@ func (a *API) unnamed(ctx context.Context, d *model.Datasource) error {
 // over returns what the input makes of a data source. No stored password goes to an address that it was not given for.
 func (in DatasourceInput) over(d model.Datasource, old load.Connection) (model.Datasource, load.Connection, error) {
 	secret, ca, moved := load.Connection{Password: old.Password}, d.CA, false
-	d = model.Datasource{Meta: d.Meta, Name: in.Name, Username: in.Username, CA: in.CA}
+	d = model.Datasource{Meta: d.Meta, Name: in.Name, Username: in.Username, CA: in.CA, Site: strings.ToLower(in.Site)}
 	for _, url := range append([]string{in.URL}, in.Standbys...) {
 		url = strings.TrimSpace(url)
 		if at := slices.IndexFunc(old.URLs, func(u string) bool { return job.Redact(u) == url }); at >= 0 && in.CA == ca {
@@ -146,9 +147,12 @@ func (a *API) switchDatasource(ctx context.Context, c *caller, in *struct {
 	secret.URLs[0], secret.URLs[at+1] = secret.URLs[at+1], secret.URLs[0]
 	d.Aside = &at
 	show(d, secret)
-	if d, err = a.putDatasource(ctx, *d, secret); err == nil {
-		a.dispatcher.Reconnect(c.TenantID, d.Name, "the data source "+d.Name+" has switched to "+d.URL)
-	}
+	err = a.dispatcher.Change(ctx, func(ctx context.Context) error {
+		if d, err = a.putDatasource(ctx, *d, secret); err != nil {
+			return err
+		}
+		return a.dispatcher.Reconnect(ctx, c.TenantID, d.Name, "the data source "+d.Name+" has switched to "+d.URL)
+	})
 	return d, err
 }
 

@@ -150,12 +150,9 @@ func (a *API) guard(ctx huma.Context, next func(huma.Context)) {
 }
 
 func (a *API) inTurn(ctx huma.Context, c *caller, next func(huma.Context)) {
-	turn := semaphore(&a.requests, c.TenantID, requestsEach)
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
+	if done, err := a.requests.Take(ctx.Context(), c.TenantID, requestsEach); err == nil {
+		defer done()
 		next(ctx)
-	case <-ctx.Context().Done():
 	}
 }
 

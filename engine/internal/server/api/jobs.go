@@ -34,7 +34,7 @@ func (a *API) jobRoutes() {
 	})
 	route(a, operation{role: model.Editor, route: "PUT /jobs/{id}", id: "change-job", summary: "Change a job, for the runs that start or resume from now", bodyBytes: jobBody}, a.changeJob)
 	action(a, operation{role: model.Editor, route: "DELETE /jobs/{id}", id: "delete-job", summary: "Delete a job, with its revisions and runs"}, func(ctx context.Context, c *caller, in *ByID) error {
-		return a.dispatcher.Delete(ctx, c.TenantID, in.ID, "", func() error { return s.Jobs.Delete(ctx, c.TenantID, in.ID) })
+		return a.dispatcher.Delete(ctx, c.TenantID, in.ID, "", func(ctx context.Context) error { return s.Jobs.Delete(ctx, c.TenantID, in.ID) })
 	})
 	route(a, operation{role: model.Viewer, route: "GET /jobs/{id}/revisions", id: "list-revisions", summary: "List a job's revisions"},
 		func(ctx context.Context, c *caller, in *struct {
@@ -242,7 +242,7 @@ func (a *API) movePlugin(ctx context.Context, c *caller, in *struct {
 	} else if at := slices.IndexFunc(r.Shape.Pins, func(p model.Pin) bool { return p.Name == to.Name && p.Version != to.Version }); at >= 0 {
 		return nil, dispatch.Conflict(fmt.Sprintf("the job's text fixes the version, as %s: write just %s there", r.Shape.Pins[at].Use, to.Name))
 	} else if !r.Same(old) {
-		j, err = a.dispatcher.Move(ctx, j, func() (*model.Job, error) {
+		j, err = a.dispatcher.Move(ctx, j, func(ctx context.Context) (*model.Job, error) {
 			return a.loader.Save(ctx, j, r, c.Name, "moved to "+store.Numbered(to.Name, to.Version))
 		})
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -13,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/millrace-sync/millrace/engine/internal/metrics"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
 )
@@ -30,7 +30,7 @@ func (a *API) health(w http.ResponseWriter, r *http.Request, version string) {
 
 // metrics are of the caller's tenant or, for an operator, of all.
 func (a *API) metrics(w http.ResponseWriter, r *http.Request) {
-	var all series
+	var all metrics.Series
 	c, err := a.identify(r)
 	if err == nil && !a.reads.of(c.TenantID).Allow() {
 		err = huma.Error429TooManyRequests("too many requests: wait a moment")
@@ -55,41 +55,21 @@ func (a *API) metrics(w http.ResponseWriter, r *http.Request) {
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 }
 
-type series []prometheus.Metric
-
-// Describe is silent, since which series there are depends on the jobs.
-func (series) Describe(chan<- *prometheus.Desc) {}
-
-func (s series) Collect(out chan<- prometheus.Metric) {
-	for _, m := range s {
-		out <- m
-	}
-}
-
-// add takes a name that ends in _total for a counter's.
-func (s *series) add(name, help string, value float64, labels prometheus.Labels) {
-	kind := prometheus.GaugeValue
-	if strings.HasSuffix(name, "_total") {
-		kind = prometheus.CounterValue
-	}
-	*s = append(*s, prometheus.MustNewConstMetric(prometheus.NewDesc("millrace_"+name, help, nil, labels), kind, value))
-}
-
-func (a *API) measure(ctx context.Context, t *model.Tenant, s *series) error {
+func (a *API) measure(ctx context.Context, t *model.Tenant, s *metrics.Series) error {
 	u, err := a.dispatcher.Usage(ctx, t)
 	if err != nil {
 		return err
 	}
 	of := prometheus.Labels{"tenant": t.Name}
-	s.add("tenant_runs", "Runs at work.", float64(u.Runs), of)
-	s.add("tenant_queued_runs", "Runs that wait.", float64(u.Queued), of)
-	s.add("tenant_channels", "Channels of the runs at work.", float64(u.Channels), of)
-	s.add("tenant_memory_bytes", "Their memory, but for their plugins'.", float64(u.MemoryBytes), of)
-	s.add("tenant_plugin_memory_bytes", "Their plugins' memory.", float64(u.PluginMemoryBytes), of)
-	s.add("tenant_stored_bytes", "What counts against the quota.", float64(u.StoredBytes), of)
-	s.add("tenant_rows_total", "Rows and changes read.", float64(u.Total.Rows), of)
-	s.add("tenant_bytes_total", "Their size.", float64(u.Total.Bytes), of)
-	s.add("tenant_plugin_seconds_total", "Time in plugins.", u.Total.PluginSeconds, of)
+	s.Add("tenant_runs", "Runs at work.", float64(u.Runs), of)
+	s.Add("tenant_queued_runs", "Runs that wait.", float64(u.Queued), of)
+	s.Add("tenant_channels", "Channels of the runs at work.", float64(u.Channels), of)
+	s.Add("tenant_memory_bytes", "Their memory, but for their plugins'.", float64(u.MemoryBytes), of)
+	s.Add("tenant_plugin_memory_bytes", "Their plugins' memory.", float64(u.PluginMemoryBytes), of)
+	s.Add("tenant_stored_bytes", "What counts against the quota.", float64(u.StoredBytes), of)
+	s.Add("tenant_rows_total", "Rows and changes read.", float64(u.Total.Rows), of)
+	s.Add("tenant_bytes_total", "Their size.", float64(u.Total.Bytes), of)
+	s.Add("tenant_plugin_seconds_total", "Time in plugins.", u.Total.PluginSeconds, of)
 	jobs, err := a.store.Jobs.List(ctx, t.ID, store.Query{})
 	active := a.dispatcher.Active(t.ID)
 	for _, j := range jobs {
@@ -97,13 +77,13 @@ func (a *API) measure(ctx context.Context, t *model.Tenant, s *series) error {
 		for _, r := range active {
 			if r.Job == j.ID && r.Kind == model.KindRun {
 				running = 1
-				s.add("job_lag_seconds", "The age of the oldest change that is read and not committed.", r.Progress.LagSeconds, of)
-				s.add("job_written_rows", "Rows and changes that the present run has committed.", float64(r.Progress.Written), of)
-				s.add("job_dirty_rows", "Those that it could not deliver.", float64(r.Progress.Dirty), of)
+				s.Add("job_lag_seconds", "The age of the oldest change that is read and not committed.", r.Progress.LagSeconds, of)
+				s.Add("job_written_rows", "Rows and changes that the present run has committed.", float64(r.Progress.Written), of)
+				s.Add("job_dirty_rows", "Those that it could not deliver.", float64(r.Progress.Dirty), of)
 			}
 		}
-		s.add("job_running", "1 while a run is at work.", running, of)
-		s.add("job_failed", "1 from a failure until the recovery.", float64(min(len(j.Failure), 1)), of)
+		s.Add("job_running", "1 while a run is at work.", running, of)
+		s.Add("job_failed", "1 from a failure until the recovery.", float64(min(len(j.Failure), 1)), of)
 	}
 	return err
 }

@@ -71,21 +71,26 @@ func (a *API) upload(ctx context.Context, c *caller, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	a.uploading.Lock()
-	defer a.uploading.Unlock()
-	ctx = context.WithoutCancel(ctx)
-	latest, err := a.store.Plugins.List(ctx, c.TenantID, store.Query{State: p.Name, Limit: 1})
+	err = a.store.InOrder(ctx, func(ctx context.Context) error {
+		p, err = a.addVersion(ctx, c.TenantID, p, in.RawBody)
+		return err
+	})
+	return p, err
+}
+
+func (a *API) addVersion(ctx context.Context, tenant string, p *model.Plugin, module []byte) (*model.Plugin, error) {
+	latest, err := a.store.Plugins.List(ctx, tenant, store.Query{State: p.Name, Limit: 1})
 	if p.Version = 1; len(latest) > 0 {
-		// One whose module a crash has lost is made anew.
+		// One whose module a crash of an earlier version has lost is made anew.
 		if kept, _, err := a.store.Lines(ctx, &latest[0].Meta, store.ModuleLines, 0, 1); err != nil || latest[0].Digest == p.Digest && len(kept) > 0 {
 			return &latest[0], err
 		}
 		p.Version = latest[0].Version + 1
 	}
-	if err := errors.Join(err, a.store.Room(ctx, c.TenantID, len(in.RawBody))); err != nil {
+	if err := errors.Join(err, a.store.Room(ctx, tenant, len(module))); err != nil {
 		return nil, err
-	} else if err := a.store.Plugins.Insert(ctx, c.TenantID, p, nil); err != nil {
+	} else if err := a.store.Plugins.Insert(ctx, tenant, p, nil); err != nil {
 		return nil, err
 	}
-	return p, a.store.Append(ctx, &p.Meta, store.Line{Kind: store.ModuleLines, Body: in.RawBody})
+	return p, a.store.Append(ctx, &p.Meta, store.Line{Kind: store.ModuleLines, Body: module})
 }

@@ -31,7 +31,7 @@ func (a *API) runRoutes() {
 			return a.fresh(runs.Get(ctx, c.TenantID, in.ID))
 		})
 	action(a, operation{role: model.Editor, route: "DELETE /runs/{id}", id: "delete-run", summary: "Delete a run that has ended, with its log and dirty rows"}, func(ctx context.Context, c *caller, in *ByID) error {
-		return a.dispatcher.Delete(ctx, c.TenantID, "", in.ID, func() error { return runs.Delete(ctx, c.TenantID, in.ID) })
+		return a.dispatcher.Delete(ctx, c.TenantID, "", in.ID, func(ctx context.Context) error { return runs.Delete(ctx, c.TenantID, in.ID) })
 	})
 	route(a, operation{role: model.Viewer, route: "GET /runs/{id}/details", id: "get-run-details", summary: "Get a run's tables, charts, summary and report"}, a.details)
 	route(a, operation{role: model.Editor, route: "POST /runs/{id}/stop", id: "stop-run", summary: "Stop a run", takesNoRoom: true},

@@ -172,12 +172,12 @@ func (a *API) changePassword(ctx context.Context, c *caller, in *struct {
 	} else if err != nil {
 		return err
 	}
-	return a.setPassword(ctx, u, in.Body.New, c.session)
+	return a.setPassword(ctx, u, a.newPassword(in.Body.New), c.session)
 }
 
 // setPassword ends the user's sign-ins, but for one.
-func (a *API) setPassword(ctx context.Context, u *model.User, text, keep string) error {
-	if _, err := a.store.Users.Update(ctx, u.Tenant, u.ID, a.newPassword(text), func(*model.User) error { return nil }); err != nil {
+func (a *API) setPassword(ctx context.Context, u *model.User, p password, keep string) error {
+	if _, err := a.store.Users.Update(ctx, u.Tenant, u.ID, p, func(*model.User) error { return nil }); err != nil {
 		return err
 	}
 	sessions, err := a.store.Sessions.List(ctx, u.Tenant, store.Query{Parent: u.ID})

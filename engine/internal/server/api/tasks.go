@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -19,11 +18,6 @@ const (
 	taskTime  = 2 * time.Minute
 )
 
-func semaphore(all *sync.Map, tenant string, size int) chan struct{} {
-	s, _ := all.LoadOrStore(tenant, make(chan struct{}, size))
-	return s.(chan struct{})
-}
-
 // ask does a short task for a job. set, unless nil, completes the request.
 func (a *API) ask(ctx context.Context, c *caller, j *load.Job, kind task.Kind, set func(*task.Request), v any) error {
 	r, err := j.Request(ctx, kind)
@@ -34,13 +28,10 @@ func (a *API) ask(ctx context.Context, c *caller, j *load.Job, kind task.Kind, s
 	}
 	ctx, cancel := context.WithTimeout(ctx, taskTime)
 	defer cancel()
-	turn := semaphore(&a.tasks, c.TenantID, tasksEach)
-	select {
-	case turn <- struct{}{}:
+	done, err := a.tasks.Take(ctx, c.TenantID, tasksEach)
+	if err == nil {
+		defer done()
 		err = task.Ask(ctx, r, a.loader.Scratch, v)
-		<-turn
-	case <-ctx.Done():
-		err = ctx.Err()
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return huma.Error504GatewayTimeout(fmt.Sprintf("it has not ended within %v", taskTime))

@@ -27,8 +27,32 @@ func defaultQuota() model.Quota {
 type Credential struct{ Tenant, User, Password, Token string }
 
 // Bootstrap makes the operator's tenant and its administrator if there are none, or with reset gives that a new credential. Otherwise it returns nil.
-func (a *API) Bootstrap(ctx context.Context, reset bool) (*Credential, error) {
-	t, err := a.store.Tenants.Named(ctx, store.Root, operatorTenant)
+func (a *API) Bootstrap(ctx context.Context, reset bool) (first *Credential, err error) {
+	var t *model.Tenant
+	var lacking bool
+	look := func(ctx context.Context) error {
+		t, lacking, err = a.operators(ctx)
+		lacking = lacking || reset
+		return err
+	}
+	if err := a.store.InOrder(ctx, look); err != nil || !lacking {
+		return nil, err
+	}
+	// Hashing is too slow for a transaction, and another server may come first meanwhile.
+	text := rand.Text()
+	hashed := a.newPassword(text)
+	err = a.store.InOrder(ctx, func(ctx context.Context) error {
+		if err = look(ctx); err == nil && lacking {
+			first, err = a.setFirstAdmin(ctx, t, text, hashed)
+		}
+		return err
+	})
+	return first, err
+}
+
+// operators returns the operator's tenant, which it makes if need be, and whether that has neither users nor tokens.
+func (a *API) operators(ctx context.Context) (t *model.Tenant, empty bool, err error) {
+	t, err = a.store.Tenants.Named(ctx, store.Root, operatorTenant)
 	if errors.Is(err, store.ErrNotFound) {
 		t = &model.Tenant{Name: operatorTenant, Operator: true, Allow: []string{}, Quota: model.Quota{Runs: 16, Channels: 256, PluginMemoryBytes: 32 << 30, RunMemoryBytes: 4 << 30, StoredBytes: 16 << 30}}
 		if len(a.loader.Allow) == 0 {
@@ -37,14 +61,15 @@ func (a *API) Bootstrap(ctx context.Context, reset bool) (*Credential, error) {
 		err = a.store.Tenants.Insert(ctx, store.Root, t, nil)
 	}
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	users, usersErr := a.store.Users.List(ctx, t.ID, store.Query{Limit: 1})
 	tokens, tokensErr := a.store.Tokens.List(ctx, t.ID, store.Query{Limit: 1})
-	if err := errors.Join(usersErr, tokensErr); err != nil || !reset && len(users)+len(tokens) > 0 {
-		return nil, err
-	}
-	first := &Credential{Tenant: t.Name, User: firstUser, Password: rand.Text()}
+	return t, len(users)+len(tokens) == 0, errors.Join(usersErr, tokensErr)
+}
+
+func (a *API) setFirstAdmin(ctx context.Context, t *model.Tenant, text string, hashed password) (*Credential, error) {
+	first := &Credential{Tenant: t.Name, User: firstUser, Password: text}
 	u, err := a.store.Users.Named(ctx, t.ID, firstUser)
 	if errors.Is(err, store.ErrNotFound) {
 		u = &model.User{Name: firstUser}
@@ -55,7 +80,7 @@ func (a *API) Bootstrap(ctx context.Context, reset bool) (*Credential, error) {
 	}
 	u.Role = model.Admin
 	token, err := a.newToken(ctx, t.ID, TokenInput{Name: firstUser, Role: model.Admin})
-	if err = errors.Join(err, a.store.Users.Put(ctx, u), a.setPassword(ctx, u, first.Password, "")); err != nil {
+	if err = errors.Join(err, a.store.Users.Put(ctx, u), a.setPassword(ctx, u, hashed, "")); err != nil {
 		return nil, err
 	}
 	first.Token = token.Secret
@@ -146,20 +171,20 @@ func (a *API) createTenant(ctx context.Context, _ *caller, in *struct {
 func (a *API) changeTenant(ctx context.Context, _ *caller, in *struct {
 	ByID
 	Body TenantChange
-}) (*model.Tenant, error) {
-	var before []string
-	t, err := a.store.Tenants.Update(ctx, store.Root, in.ID, nil, func(t *model.Tenant) error {
-		before = t.Allow
-		return in.Body.apply(t)
+}) (t *model.Tenant, err error) {
+	err = a.dispatcher.Change(ctx, func(ctx context.Context) error {
+		var before []string
+		t, err = a.store.Tenants.Update(ctx, store.Root, in.ID, nil, func(t *model.Tenant) error {
+			before = t.Allow
+			return in.Body.apply(t)
+		})
+		// A process keeps the rules that it started with.
+		if err == nil && slices.ContainsFunc(before, func(rule string) bool { return !slices.Contains(t.Allow, rule) }) {
+			err = a.dispatcher.Reconnect(ctx, t.ID, "", "the operator has changed where the tenant may connect")
+		}
+		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	// A process keeps the rules that it started with.
-	if slices.ContainsFunc(before, func(rule string) bool { return !slices.Contains(t.Allow, rule) }) {
-		a.dispatcher.Reconnect(t.ID, "", "the operator has changed where the tenant may connect")
-	}
-	return t, a.dispatcher.Share(ctx, t.ID)
+	return t, err
 }
 
 func (a *API) deleteTenant(ctx context.Context, c *caller, in *ByID) error {
@@ -168,7 +193,7 @@ func (a *API) deleteTenant(ctx context.Context, c *caller, in *ByID) error {
 	} else if _, err := a.store.Tenants.Get(ctx, store.Root, in.ID); err != nil {
 		return err
 	}
-	return a.dispatcher.Evict(ctx, in.ID, func() error { return a.store.Tenants.Delete(ctx, store.Root, in.ID) })
+	return a.dispatcher.Evict(ctx, in.ID, func(ctx context.Context) error { return a.store.Tenants.Delete(ctx, store.Root, in.ID) })
 }
 
 // createTenantToken is in that tenant's audit log too, so that it can see when an operator lets itself in.

@@ -1,15 +1,16 @@
 // Package dispatch starts, watches and ends runs.
 //
-// The store has the state of each, so a server that is killed finds its work again. Only progress is newer in memory.
+// The store has the state of each, and all that is asked of it, so any server can take a request. Of the servers
+// that share a store, one leads: it makes the runs do as the store says. Only progress is newer in its memory.
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,27 +19,28 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
 )
 
+// Config is what a [Dispatcher] needs.
+type Config struct {
+	Loader *load.Loader
+	Log    *slog.Logger
+	// Holder is the same after a restart, and no other server has it.
+	Holder  string
+	MaxRuns int
+}
+
 // Dispatcher is safe for concurrent use.
 type Dispatcher struct {
 	store   *store.Store
 	loader  *load.Loader
 	log     *slog.Logger
+	holder  string
 	maxRuns int
 	wake    chan struct{}
-	working sync.WaitGroup
-	closing atomic.Bool
-	// due is when the schedules are next read, unless rescheduled is set.
-	due         time.Time
+	// rescheduled says that the schedules must be read again.
 	rescheduled atomic.Bool
-
-	// mu orders every change of a run's state, and guards the maps.
-	mu   sync.Mutex
-	live map[string]*live
-	// served is when each tenant last had a run started, and waiting why each queued run has not been.
-	served  map[string]time.Time
-	waiting map[string]string
-	// skipping has the jobs whose last time was passed over. The goroutine of Run has it to itself.
-	skipping map[string]bool
+	// leader is nil while another server leads. heard is then the last of its board.
+	leader atomic.Pointer[leader]
+	heard  atomic.Pointer[board]
 }
 
 // Conflict is the error for what cannot be done in a run's present state.
@@ -46,42 +48,11 @@ type Conflict string
 
 func (c Conflict) Error() string { return string(c) }
 
-// New takes over the runs that an earlier server has left.
-func New(ctx context.Context, loader *load.Loader, log *slog.Logger, maxRuns int) (*Dispatcher, error) {
-	d := &Dispatcher{store: loader.Store, loader: loader, log: log, maxRuns: maxRuns, wake: make(chan struct{}, 1), live: map[string]*live{}, served: map[string]time.Time{}, skipping: map[string]bool{}}
-	for state, cause := range map[model.State]intent{model.Running: toQueue, model.Stopping: toStop} {
-		runs, err := d.store.Runs.Everyones(ctx, string(state))
-		for i := 0; i < len(runs) && err == nil; i++ {
-			err = d.settle(ctx, &runs[i], outcome{intent: cause, message: "the server has ended during the run"})
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return d, nil
-}
-
-// Run works until ctx ends. It then stops every run, for the next server to go on with.
-func (d *Dispatcher) Run(ctx context.Context) {
-	ticker := time.NewTicker(500 * time.Millisecond)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		if err := errors.Join(d.fire(ctx), d.admit(ctx)); err != nil && ctx.Err() == nil {
-			d.log.Error("start runs: " + err.Error())
-		}
-		select {
-		case <-ticker.C:
-		case <-d.wake:
-		case <-ctx.Done():
-		}
-	}
-	d.closing.Store(true)
-	d.mu.Lock()
-	for _, l := range d.live {
-		l.interrupt(toQueue, "the server is shutting down")
-	}
-	d.mu.Unlock()
-	d.working.Wait()
+// New returns one that starts nothing until [Dispatcher.Run].
+func New(c Config) *Dispatcher {
+	d := &Dispatcher{store: c.Loader.Store, loader: c.Loader, log: c.Log, holder: c.Holder, maxRuns: c.MaxRuns, wake: make(chan struct{}, 1)}
+	d.heard.Store(&board{})
+	return d
 }
 
 func (d *Dispatcher) nudge() {
@@ -91,33 +62,54 @@ func (d *Dispatcher) nudge() {
 	}
 }
 
+// Change is [store.Store.InOrder] for what bears on runs, such as their state or their tenant's quota.
+func (d *Dispatcher) Change(ctx context.Context, do func(context.Context) error) error {
+	defer d.nudge()
+	return d.store.InOrder(ctx, do)
+}
+
+// changed is [Dispatcher.Change] with a result.
+func changed[T any](ctx context.Context, d *Dispatcher, do func(context.Context) (*T, error)) (result *T, err error) {
+	err = d.Change(ctx, func(ctx context.Context) error {
+		result, err = do(ctx)
+		return err
+	})
+	return result, err
+}
+
 // keptRuns is how many of a job's latest runs stay.
 const keptRuns = 100
 
 // Submit queues a run of a job's latest revision. No two of a job overlap, but for a verification beside a run that follows.
 func (d *Dispatcher) Submit(ctx context.Context, job *model.Job, run model.Run, vars map[string]string) (*model.Run, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	return &run, d.Change(ctx, func(ctx context.Context) error { return d.submit(ctx, job, &run, vars) })
+}
+
+func (d *Dispatcher) submit(ctx context.Context, job *model.Job, run *model.Run, vars map[string]string) error {
+	// A move may have come between.
+	job, err := d.store.Jobs.Get(ctx, job.Tenant, job.ID)
+	if err != nil {
+		return err
+	}
 	runs, err := d.store.Runs.List(ctx, job.Tenant, store.Query{Parent: job.ID})
 	if err != nil {
-		return nil, err
+		return err
 	} else if err := overlap(job, run.Kind, runs); err != nil {
-		return nil, err
+		return err
 	}
 	last := slices.IndexFunc(runs, func(r model.Run) bool { return r.Kind == model.KindRun })
 	for i := keptRuns - 1; i < len(runs); i++ {
 		if i == last || !runs[i].State.Ended() {
 			continue
 		} else if err := d.store.Runs.Delete(ctx, job.Tenant, runs[i].ID); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := d.store.Room(ctx, job.Tenant, 0); err != nil {
-		return nil, err
+		return err
 	}
 	run.Job, run.JobName, run.Revision, run.State = job.ID, job.Name, job.Revision, model.Queued
-	defer d.nudge()
-	return &run, d.store.Runs.Insert(ctx, job.Tenant, &run, vars)
+	return d.store.Runs.Insert(ctx, job.Tenant, run, vars)
 }
 
 func overlap(job *model.Job, kind string, runs []model.Run) error {
@@ -129,36 +121,35 @@ func overlap(job *model.Job, kind string, runs []model.Run) error {
 	return nil
 }
 
-func (d *Dispatcher) change(ctx context.Context, tenant, id string, change func(*model.Run) error) (*model.Run, error) {
-	return d.store.Runs.Update(context.WithoutCancel(ctx), tenant, id, nil, change)
+func (d *Dispatcher) update(ctx context.Context, tenant, id string, change func(*model.Run) error) (*model.Run, error) {
+	return changed(ctx, d, func(ctx context.Context) (*model.Run, error) {
+		return d.store.Runs.Update(ctx, tenant, id, nil, change)
+	})
 }
 
 // Stop ends a run, so that it can be resumed.
 func (d *Dispatcher) Stop(ctx context.Context, tenant, id string) (*model.Run, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	l := d.live[id]
-	run, err := d.change(ctx, tenant, id, func(r *model.Run) error {
+	return d.update(ctx, tenant, id, func(r *model.Run) error {
 		switch {
 		case r.State.Ended():
 			return Conflict("the run has already ended")
-		case l != nil:
-			r.State = model.Stopping
-		default:
+		case r.State == model.Queued:
 			r.State, r.Retry, r.Ended = model.Stopped, nil, now()
+		default:
+			r.State = model.Stopping
 		}
 		return nil
 	})
-	if err == nil && l != nil {
-		l.interrupt(toStop, "")
-	}
-	return run, err
 }
 
 // Resume queues a run that has stopped or failed, with its job's latest revision.
 func (d *Dispatcher) Resume(ctx context.Context, run *model.Run, skipLoadErrors, skipDDLErrors bool) (*model.Run, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	return changed(ctx, d, func(ctx context.Context) (*model.Run, error) {
+		return d.resume(ctx, run, skipLoadErrors, skipDDLErrors)
+	})
+}
+
+func (d *Dispatcher) resume(ctx context.Context, run *model.Run, skipLoadErrors, skipDDLErrors bool) (*model.Run, error) {
 	job, err := d.store.Jobs.Get(ctx, run.Tenant, run.Job)
 	if err != nil {
 		return nil, err
@@ -167,8 +158,7 @@ func (d *Dispatcher) Resume(ctx context.Context, run *model.Run, skipLoadErrors,
 	if err != nil {
 		return nil, err
 	}
-	defer d.nudge()
-	return d.change(ctx, run.Tenant, run.ID, func(r *model.Run) error {
+	return d.store.Runs.Update(ctx, run.Tenant, run.ID, nil, func(r *model.Run) error {
 		switch {
 		case r.State != model.Stopped && r.State != model.Failed:
 			return Conflict("only a run that has stopped or failed can be resumed, and this one is " + r.State)
@@ -202,94 +192,97 @@ func hindrance(job *model.Job, r *model.Run) string {
 
 // Throttle sets the rates of a run, at once if it is running.
 func (d *Dispatcher) Throttle(ctx context.Context, tenant, id string, t model.Throttle) (*model.Run, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	run, err := d.change(ctx, tenant, id, func(r *model.Run) error {
+	return d.update(ctx, tenant, id, func(r *model.Run) error {
 		if r.Throttle = &t; r.State == model.Done {
 			return Conflict("the run is done")
 		}
 		return nil
 	})
-	if l := d.live[id]; err == nil && l != nil {
-		l.throttle = &t
-		err = d.share(ctx, tenant)
-	}
-	return run, err
 }
 
 // Reconnect has the runs of a tenant start their processes anew: all of them, or those that follow and use a data source.
-func (d *Dispatcher) Reconnect(tenant, datasource, why string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, l := range d.live {
-		if l.run.Tenant == tenant && (datasource == "" || l.shape.Follows && slices.Contains(l.shape.Datasources, datasource)) {
-			l.interrupt(toQueue, why)
+// It is called within [Dispatcher.Change], along with its cause.
+func (d *Dispatcher) Reconnect(ctx context.Context, tenant, datasource, why string) error {
+	runs, err := d.store.Runs.List(ctx, tenant, store.Query{State: string(model.Running)})
+	if err != nil {
+		return err
+	}
+	for _, r := range runs {
+		revision, err := d.store.Revisions.Named(ctx, tenant, store.Numbered(r.Job, r.Revision))
+		if err != nil {
+			return err
+		}
+		// Its own variables may have picked others.
+		seen, _ := d.sight(r.ID)
+		if datasource != "" && (!revision.Shape.Follows || !slices.Contains(slices.Concat(revision.Shape.Datasources, seen.Datasources), datasource)) {
+			continue
+		}
+		if _, err := d.store.Runs.Update(ctx, tenant, r.ID, nil, func(r *model.Run) error { r.Renewal = &model.Renewal{Reason: why}; return nil }); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // Move saves a revision with save, and has the job's running pipelines go on with it, between two transactions.
 // If they then fail before they follow, the revision that they had is restored.
-func (d *Dispatcher) Move(ctx context.Context, job *model.Job, save func() (*model.Job, error)) (*model.Job, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var moving *live
-	for _, l := range d.live {
-		if l.run.Job != job.ID || l.run.Kind != model.KindRun {
-			continue
-		} else if l.run.Revision != job.Revision {
-			return nil, Conflict("the job has been edited since its run began: stop and resume that first")
-		} else if moving = l; !l.following() {
-			return nil, Conflict("the job is starting or copying, and one table would have rows of both versions: wait until it follows, or has ended")
-		} else if why := hindrance(job, &l.run); why != "" {
-			return nil, Conflict(why + " with another version: stop it first")
+func (d *Dispatcher) Move(ctx context.Context, job *model.Job, save func(context.Context) (*model.Job, error)) (*model.Job, error) {
+	return changed(ctx, d, func(ctx context.Context) (*model.Job, error) {
+		runs, err := d.Unfinished(ctx, job.Tenant)
+		at := slices.IndexFunc(runs, func(r model.Run) bool { return r.Job == job.ID && r.Kind == model.KindRun })
+		if err != nil {
+			return nil, err
+		} else if at < 0 {
+			return save(ctx)
+		} else if err := d.movable(job, &runs[at]); err != nil {
+			return nil, err
 		}
-	}
-	if err := d.noneQueued(ctx, job); err != nil {
-		return nil, err
-	}
-	moved, err := save()
-	if err != nil || moving == nil {
+		moved, err := save(ctx)
+		if err != nil {
+			return nil, err
+		}
+		_, err = d.store.Runs.Update(ctx, job.Tenant, runs[at].ID, nil, func(r *model.Run) error {
+			r.Revision, r.Fallback = moved.Revision, job.Revision
+			r.Renewal = cmp.Or(r.Renewal, &model.Renewal{Reason: fmt.Sprintf("moving to revision %d", moved.Revision), Drain: true})
+			return nil
+		})
 		return moved, err
-	}
-	_, err = d.change(ctx, job.Tenant, moving.run.ID, func(r *model.Run) error {
-		r.Revision, r.Fallback = moved.Revision, job.Revision
-		return nil
 	})
-	if err == nil {
-		moving.interrupt(toMove, fmt.Sprintf("moving to revision %d", moved.Revision))
-	}
-	return moved, err
 }
 
-// noneQueued refuses a move that a run would miss, since it has no process to tell how far it is.
-func (d *Dispatcher) noneQueued(ctx context.Context, job *model.Job) error {
-	runs, err := d.store.Runs.List(ctx, job.Tenant, store.Query{Parent: job.ID, State: string(model.Queued)})
-	if slices.ContainsFunc(runs, func(r model.Run) bool { return r.Kind == model.KindRun }) {
+func (d *Dispatcher) movable(job *model.Job, r *model.Run) error {
+	switch seen, _ := d.sight(r.ID); {
+	case r.State == model.Queued: // it has no process to tell how far it is
 		return Conflict("the job's run is queued, and would keep its version: wait until it follows, or stop it and resume it after the move")
+	case r.Revision != job.Revision:
+		return Conflict("the job has been edited since its run began: stop and resume that first")
+	case !seen.Following || seen.Revision != r.Revision:
+		return Conflict("the job is starting or copying, and one table would have rows of both versions: wait until it follows, or has ended")
+	case hindrance(job, r) != "":
+		return Conflict(hindrance(job, r) + " with another version: stop it first")
 	}
-	return err
+	return nil
 }
 
 // Delete calls remove unless a run is unfinished: of a tenant, and of a job and with an id unless those are "".
-func (d *Dispatcher) Delete(ctx context.Context, tenant, job, run string, remove func() error) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	runs, err := d.Unfinished(ctx, tenant)
-	for _, r := range runs {
-		if (job == "" || r.Job == job) && (run == "" || r.ID == run) {
-			return Conflict(fmt.Sprintf("a run of %s is %s: stop it first", r.JobName, r.State))
+func (d *Dispatcher) Delete(ctx context.Context, tenant, job, run string, remove func(context.Context) error) error {
+	return d.store.InOrder(ctx, func(ctx context.Context) error {
+		runs, err := d.Unfinished(ctx, tenant)
+		for _, r := range runs {
+			if (job == "" || r.Job == job) && (run == "" || r.ID == run) {
+				return Conflict(fmt.Sprintf("a run of %s is %s: stop it first", r.JobName, r.State))
+			}
 		}
-	}
-	if err != nil {
-		return err
-	}
-	return remove()
+		if err != nil {
+			return err
+		}
+		return remove(ctx)
+	})
 }
 
-// Evict stops all of a tenant's runs, and calls remove once none is left.
-func (d *Dispatcher) Evict(ctx context.Context, tenant string, remove func() error) error {
-	for {
+// Evict stops all of a tenant's runs, and calls remove once none is left. It gives up on one that takes longer than a process may.
+func (d *Dispatcher) Evict(ctx context.Context, tenant string, remove func(context.Context) error) error {
+	for began := time.Now(); time.Since(began) < grace+10*time.Second; time.Sleep(100 * time.Millisecond) {
 		runs, err := d.Unfinished(ctx, tenant)
 		for i := 0; i < len(runs) && err == nil; i++ {
 			if _, err = d.Stop(ctx, tenant, runs[i].ID); errors.As(err, new(Conflict)) {
@@ -302,8 +295,8 @@ func (d *Dispatcher) Evict(ctx context.Context, tenant string, remove func() err
 		if !errors.As(err, new(Conflict)) {
 			return err
 		}
-		time.Sleep(100 * time.Millisecond)
 	}
+	return Conflict("the tenant's runs are still stopping: try again once they have")
 }
 
 // Unfinished returns a tenant's runs that have not ended.

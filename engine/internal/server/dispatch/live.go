@@ -11,6 +11,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/server/load"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
+	"github.com/millrace-sync/millrace/engine/internal/server/store"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
@@ -24,23 +25,43 @@ const (
 	toStop
 )
 
+// intentOf returns what has been asked of a run that is at work, and why.
+func intentOf(r *model.Run) (intent, string) {
+	switch {
+	case r.State == model.Stopping:
+		return toStop, ""
+	case r.Renewal == nil:
+		return 0, ""
+	case r.Renewal.Drain:
+		return toMove, r.Renewal.Reason
+	}
+	return toQueue, r.Renewal.Reason
+}
+
 // grace is how long a process has to end by itself.
 const grace = 20 * time.Second
 
-// live is one process of a run. The dispatcher's lock guards what is below meter, which has its own.
+// live is one process of a run. The leader's lock guards what is below meter, which has its own.
 type live struct {
-	*Dispatcher
+	*leader
 	run      model.Run
-	shape    model.Shape
 	channels int
 	meter
 
-	process  *task.Process
-	throttle *model.Throttle
-	rates    task.Rates
-	intent   intent
-	why      string
-	killer   *time.Timer
+	shape   model.Shape
+	process *task.Process
+	// throttle has been set for the run, and speed is the job's own. rates are what the process was last told.
+	throttle, speed *model.Throttle
+	rates           *task.Rates
+	intent          intent
+	why             string
+	killer          *time.Timer
+}
+
+// obey takes what is asked of a run from its record. The caller holds the lock.
+func (l *live) obey(stored *model.Run) {
+	l.throttle = stored.Throttle
+	l.interrupt(intentOf(stored))
 }
 
 func (l *live) interrupt(to intent, why string) {
@@ -64,7 +85,7 @@ func (l *live) work(ctx context.Context) {
 	}
 	l.finish(end)
 	// Nothing else can move the run on, so this is tried until the store is back.
-	for pause := time.Second; ; pause = min(2*pause, 5*time.Second) {
+	for gap := time.Second; !l.term.Lapsed(); gap = min(2*gap, 5*time.Second) {
 		if err = errors.Join(k.flush(ctx), l.save(ctx, true)); err != nil {
 			l.log.Error(fmt.Sprintf("keep the result of run %s: %v", l.run.ID, err))
 		}
@@ -72,31 +93,27 @@ func (l *live) work(ctx context.Context) {
 			return
 		}
 		l.log.Error(fmt.Sprintf("end run %s: %v", l.run.ID, err))
-		if l.closing.Load() { // the next server finds it
+		if l.closing.Load() { // the next term finds it
 			return
 		}
-		time.Sleep(pause)
+		pause(ctx, gap)
 	}
 }
 
 func (l *live) leave(ctx context.Context, end task.Ending) error {
-	d := l.Dispatcher
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	l.mu.Lock()
 	if l.process = nil; l.killer != nil {
 		l.killer.Stop()
 	}
-	// Without an end of its own, a pipeline that was asked to end has no error.
-	finished := end.Error == "" && (l.intent == 0 || !l.shape.Follows || l.run.Kind != model.KindRun)
-	o := outcome{intent: l.intent, message: l.why, finished: finished, end: end}
-	if err := d.settle(ctx, &l.run, o); err != nil {
+	o := outcome{intent: l.intent, message: l.why, endless: l.shape.Follows && l.run.Kind == model.KindRun, end: end}
+	l.mu.Unlock()
+	if err := l.settle(ctx, &l.run, o); err != nil {
 		return err
 	}
-	delete(d.live, l.run.ID)
-	d.nudge()
-	if err := d.share(ctx, l.run.Tenant); err != nil {
-		d.log.Error("share a tenant's rates: " + err.Error())
-	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.live, l.run.ID)
+	l.nudge()
 	return nil
 }
 
@@ -154,21 +171,34 @@ func (l *live) take(ctx context.Context, k *keeper, p *task.Process, e task.Even
 }
 
 // launch returns nil if the run has been interrupted meanwhile.
-func (l *live) launch(ctx context.Context, r task.Request) (*task.Process, error) {
-	d, speed := l.Dispatcher, &r.Spec.Speed
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if l.intent != 0 {
-		return nil, nil //nolint:nilnil // as said above
+func (l *live) launch(ctx context.Context, r task.Request) (p *task.Process, err error) {
+	if err := l.pace(ctx, &r); err != nil {
+		return nil, err
 	}
-	// The job's rates go to the throttle that can be changed.
-	l.throttle = cmp.Or(l.throttle, &model.Throttle{BytesPerSecond: speed.BytesPerSecond, RecordsPerSecond: speed.RecordsPerSecond})
-	speed.BytesPerSecond, speed.RecordsPerSecond = 0, 0
-	err := d.share(ctx, l.run.Tenant)
-	if r.Rates = l.rates; err == nil {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.intent == 0 && !l.term.Lapsed() {
+		r.Rates, r.Patience = *l.rates, l.store.Patience()
 		l.process, err = task.Start(ctx, r, l.loader.Scratch)
 	}
 	return l.process, err
+}
+
+// pace moves the job's rates to the throttle that can be changed.
+func (l *live) pace(ctx context.Context, r *task.Request) error {
+	t, err := l.store.Tenants.Get(ctx, store.Root, l.run.Tenant)
+	if err != nil {
+		return err
+	}
+	speed := &r.Spec.Speed
+	runs, _, _ := l.taken(t.ID)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.speed = &model.Throttle{BytesPerSecond: speed.BytesPerSecond, RecordsPerSecond: speed.RecordsPerSecond}
+	speed.BytesPerSecond, speed.RecordsPerSecond = 0, 0
+	l.allot(t.Quota, runs)
+	l.nudge() // the shares of the others have shrunk
+	return nil
 }
 
 func (l *live) request(ctx context.Context, j *load.Job) (r task.Request, err error) {
@@ -198,16 +228,15 @@ func (l *live) request(ctx context.Context, j *load.Job) (r task.Request, err er
 	}
 	Identify(j.Spec, stored)
 	if run.Kind == model.KindRun {
-		steer(j.Spec, run)
+		direct(j.Spec, run)
 	}
 	return j.Request(ctx, task.Kind(run.Kind))
 }
 
 // reshape takes what a run's own variables make of its job. They may not change what it was admitted for, or how it ends.
 func (l *live) reshape(to model.Shape) error {
-	d := l.Dispatcher
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	sameWay := func(a, b model.Link) bool { return a.Follow == b.Follow }
 	if to.Channels > l.shape.Channels || to.Prints != l.shape.Prints || !slices.EqualFunc(to.Links, l.shape.Links, sameWay) {
 		return load.Problems{{Message: "the run's variables may not add channels, or change what follows or prints: save them with the job instead"}}
@@ -219,8 +248,8 @@ func (l *live) reshape(to model.Shape) error {
 // Identify names a job's stored progress, so that it outlasts a switch to a standby.
 func Identify(spec *job.Spec, stored *model.Job) { spec.Name = cmp.Or(spec.Name, stored.ID) }
 
-// steer has each run copy afresh, and each later process of a run go on. A job that asks for its progress to be kept has its way.
-func steer(spec *job.Spec, run *model.Run) {
+// direct has each run copy afresh, and each later process of a run go on. A job that asks for its progress to be kept has its way.
+func direct(spec *job.Spec, run *model.Run) {
 	o, p := run.Options, &spec.Progress
 	spec.DryRun, spec.ReportInterval = spec.DryRun || o.DryRun, time.Hour
 	spec.Override(o.UntilIdle, job.Skip{LoadErrors: o.SkipLoadErrors, DDLErrors: o.SkipDDLErrors})

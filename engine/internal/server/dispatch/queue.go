@@ -3,6 +3,7 @@ package dispatch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,45 +13,41 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
-// taken returns how many runs and channels a tenant has at work.
-func (d *Dispatcher) taken(tenant string) (runs, channels int) {
-	for _, l := range d.live {
-		if l.run.Tenant == tenant {
-			runs, channels = runs+1, channels+l.channels
+// taken returns how many runs and channels a tenant has at work, and how many runs all have.
+func (l *leader) taken(tenant string) (runs, channels, all int) {
+	l.each(func(r *live) {
+		if all++; r.run.Tenant == tenant {
+			runs, channels = runs+1, channels+r.channels
 		}
-	}
-	return runs, channels
+	})
+	return runs, channels, all
 }
 
 // admit starts queued runs. Each tenant's go in order. Of the tenants, the one with the
 // fewest at work goes first, and then the one that has waited longest for a turn.
-func (d *Dispatcher) admit(ctx context.Context) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	queued, err := d.store.Runs.Everyones(ctx, string(model.Queued))
+func (l *leader) admit(ctx context.Context) error {
+	queued, err := l.store.Runs.Everyones(ctx, string(model.Queued))
 	if err != nil {
 		return err
 	}
-	d.waiting = map[string]string{}
-	queues := map[string][]model.Run{}
+	waiting, queues := map[string]string{}, map[string][]model.Run{}
 	var tenants []string
 	for _, r := range queued {
 		if r.Retry != nil && r.Retry.After(time.Now()) {
-			d.waiting[r.ID] = "its next try"
+			waiting[r.ID] = "its next try"
 		} else if queues[r.Tenant] = append(queues[r.Tenant], r); len(queues[r.Tenant]) == 1 {
 			tenants = append(tenants, r.Tenant)
 		}
 	}
 	for len(tenants) > 0 {
 		tenant := slices.MinFunc(tenants, func(a, b string) int {
-			runsOfA, _ := d.taken(a)
-			runsOfB, _ := d.taken(b)
-			return cmp.Or(cmp.Compare(runsOfA, runsOfB), d.served[a].Compare(d.served[b]))
+			runsOfA, _, _ := l.taken(a)
+			runsOfB, _, _ := l.taken(b)
+			return cmp.Or(cmp.Compare(runsOfA, runsOfB), l.served[a].Compare(l.served[b]))
 		})
-		lacking, err := d.start(ctx, &queues[tenant][0])
-		if err != nil {
-			d.log.Error(fmt.Sprintf("start run %s: %v", queues[tenant][0].ID, err))
-			lacking = "the server"
+		lacking, failure := l.start(ctx, &queues[tenant][0])
+		if failure != nil {
+			lacking, err = "the server", errors.Join(err, fmt.Errorf("run %s: %w", queues[tenant][0].ID, failure))
 		}
 		if lacking == "" {
 			queues[tenant] = queues[tenant][1:]
@@ -58,26 +55,34 @@ func (d *Dispatcher) admit(ctx context.Context) error {
 		if lacking != "" || len(queues[tenant]) == 0 {
 			tenants = slices.DeleteFunc(tenants, func(t string) bool { return t == tenant })
 			for _, r := range queues[tenant] {
-				d.waiting[r.ID] = lacking
+				waiting[r.ID] = lacking
 			}
 		}
 	}
-	return nil
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = waiting
+	return err
 }
 
+// errChanged says that a run is no longer as it was read.
+var errChanged = errors.New("the run has changed")
+
 // start returns what the run lacks, if it cannot start.
-func (d *Dispatcher) start(ctx context.Context, run *model.Run) (lacking string, err error) {
-	t, err := d.store.Tenants.Get(ctx, store.Root, run.Tenant)
+func (l *leader) start(ctx context.Context, run *model.Run) (lacking string, err error) {
+	t, err := l.store.Tenants.Get(ctx, store.Root, run.Tenant)
 	if err != nil {
 		return "", err
 	}
-	runs, channels := d.taken(t.ID)
-	if runs >= t.Quota.Runs {
+	runs, channels, all := l.taken(t.ID)
+	if _, ending := l.sight(run.ID); ending {
+		return "its last process to end", nil
+	} else if runs >= t.Quota.Runs {
 		return fmt.Sprintf("one of the tenant's %d runs to end", t.Quota.Runs), nil
-	} else if len(d.live) >= d.maxRuns {
+	} else if all >= l.maxRuns {
 		return "its turn on the server", nil
 	}
-	revision, err := d.store.Revisions.Named(ctx, t.ID, store.Numbered(run.Job, run.Revision))
+	revision, err := l.store.Revisions.Named(ctx, t.ID, store.Numbered(run.Job, run.Revision))
 	if err != nil {
 		return "", err
 	}
@@ -85,58 +90,79 @@ func (d *Dispatcher) start(ctx context.Context, run *model.Run) (lacking string,
 	if channels+wanted > t.Quota.Channels {
 		return fmt.Sprintf("%d of the tenant's %d channels to be free", wanted, t.Quota.Channels), nil
 	}
-	job, err := d.store.Jobs.Update(ctx, t.ID, run.Job, nil, func(j *model.Job) error {
+	r := &live{leader: l, shape: revision.Shape, channels: wanted}
+	err = l.store.InOrder(ctx, func(ctx context.Context) error { return r.claim(ctx, run) })
+	if errors.Is(err, errChanged) || errors.Is(err, store.ErrNotFound) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	l.served[t.ID] = time.Now()
+	l.add(r)
+	return "", nil
+}
+
+// claim marks a queued run as running.
+func (l *live) claim(ctx context.Context, run *model.Run) error {
+	job, err := l.store.Jobs.Update(ctx, run.Tenant, run.Job, nil, func(j *model.Job) error {
 		if run.Kind == model.KindRun && !run.Options.DryRun {
 			j.Begun = run.ID
 		}
 		return nil
 	})
 	if err != nil {
-		return "", err
+		return err
 	}
-	run, err = d.change(ctx, t.ID, run.ID, func(r *model.Run) error {
-		if r.Started == nil {
+	_, err = l.store.Runs.Update(ctx, run.Tenant, run.ID, nil, func(r *model.Run) error {
+		if r.State != model.Queued || r.Revision != run.Revision {
+			return errChanged
+		} else if r.Started == nil {
 			r.NoResume = job.Policy.NoResume
 		}
 		r.State, r.Retry, r.Started = model.Running, nil, cmp.Or(r.Started, now())
+		l.run = *r
 		return nil
 	})
-	if err != nil {
-		return "", err
-	}
-	l := &live{Dispatcher: d, run: *run, shape: revision.Shape, channels: wanted, throttle: run.Throttle, meter: meter{progress: run.Progress}}
-	d.live[run.ID], d.served[t.ID] = l, time.Now()
-	d.working.Go(func() { l.work(context.WithoutCancel(ctx)) })
-	return "", nil
+	return err
 }
 
-// Share tells a tenant's runs of a new quota.
-func (d *Dispatcher) Share(ctx context.Context, tenant string) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	defer d.nudge()
-	return d.share(ctx, tenant)
+func (l *leader) add(r *live) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.live[r.run.ID], r.progress = r, r.run.Progress
+	r.obey(&r.run)
+	l.working.Go(func() { r.work(l.term.Context()) })
 }
 
-// share divides a tenant's rates among its runs.
-func (d *Dispatcher) share(ctx context.Context, tenant string) error {
-	t, err := d.store.Tenants.Get(ctx, store.Root, tenant)
-	if err != nil {
-		return err
+// share divides each tenant's rates among its runs.
+func (l *leader) share(ctx context.Context) error {
+	if _, _, all := l.taken(""); all == 0 {
+		return nil
 	}
-	runs, _ := d.taken(tenant)
-	for _, l := range d.live {
-		if l.run.Tenant != tenant {
-			continue
-		}
-		own := cmp.Or(l.throttle, &model.Throttle{})
-		l.rates = task.Rates{Rows: own.RecordsPerSecond, Bytes: t.Quota.BytesPerSecond / float64(runs), PluginCores: t.Quota.PluginCores / float64(runs)}
-		if own.BytesPerSecond > 0 && (l.rates.Bytes == 0 || own.BytesPerSecond < l.rates.Bytes) {
-			l.rates.Bytes = own.BytesPerSecond
-		}
-		if l.process != nil {
-			l.process.Tell(task.Control{Rates: new(l.rates)})
+	tenants, err := l.store.Tenants.List(ctx, store.Root, store.Query{})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	runs := map[string][]*live{}
+	for _, r := range l.live {
+		runs[r.run.Tenant] = append(runs[r.run.Tenant], r)
+	}
+	for _, t := range tenants {
+		for _, r := range runs[t.ID] {
+			r.allot(t.Quota, len(runs[t.ID]))
 		}
 	}
-	return nil
+	return err
+}
+
+// allot gives a run its share of a quota. The caller holds the lock.
+func (l *live) allot(q model.Quota, runs int) {
+	own := cmp.Or(l.throttle, l.speed, &model.Throttle{})
+	rates := task.Rates{Rows: own.RecordsPerSecond, Bytes: q.BytesPerSecond / float64(runs), PluginCores: q.PluginCores / float64(runs)}
+	if own.BytesPerSecond > 0 && (rates.Bytes == 0 || own.BytesPerSecond < rates.Bytes) {
+		rates.Bytes = own.BytesPerSecond
+	}
+	if l.process != nil && (l.rates == nil || rates != *l.rates) {
+		l.process.Tell(task.Control{Rates: &rates})
+	}
+	l.rates = &rates
 }

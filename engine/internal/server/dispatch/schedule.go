@@ -70,24 +70,37 @@ func nextIn(schedule cron.Schedule, after time.Time) time.Time {
 	return time.Time{}
 }
 
-// fire queues the jobs that are due. A time that has passed while the server was down is made up for once.
-func (d *Dispatcher) fire(ctx context.Context) error {
-	if !d.rescheduled.Swap(false) && time.Now().Before(d.due) {
+// fire queues the jobs that are due. A time that has passed while no server led is made up for once.
+func (l *leader) fire(ctx context.Context) error {
+	if !l.rescheduled.Swap(false) && time.Now().Before(l.due) {
 		return nil
 	}
-	jobs, err := d.store.Jobs.Everyones(ctx, store.Scheduled)
-	d.due = time.Now().Add(time.Minute)
+	jobs, err := l.store.Jobs.Everyones(ctx, store.Scheduled)
+	// Another server has no way to say that it has set one.
+	if l.due = time.Now().Add(time.Minute); l.store.Patience() > 0 {
+		l.due = time.Now().Add(time.Second)
+	}
 	for _, j := range jobs {
 		// One that fires now leaves due in the past, so the next look finds its new time.
-		if j.NextRun.Before(d.due) {
-			d.due = *j.NextRun
+		if j.NextRun.Before(l.due) {
+			l.due = *j.NextRun
 		}
-		if !j.NextRun.After(time.Now()) {
-			err = errors.Join(err, d.fireOne(ctx, &j))
+		if j.NextRun.After(time.Now()) {
+			continue
+		}
+		var skipped bool
+		failure := l.store.InOrder(ctx, func(ctx context.Context) (err error) {
+			skipped, err = l.fireOne(ctx, j.Tenant, j.ID)
+			return err
+		})
+		if failure != nil {
+			err = errors.Join(err, failure)
+		} else if delete(l.skipping, j.ID); skipped {
+			l.skipping[j.ID] = true
 		}
 	}
 	if err != nil {
-		d.Reschedule()
+		l.Reschedule()
 	}
 	return err
 }
@@ -97,32 +110,33 @@ func (d *Dispatcher) Reschedule() { d.rescheduled.Store(true) }
 
 const bySchedule = "schedule"
 
-func (d *Dispatcher) fireOne(ctx context.Context, j *model.Job) error {
-	// The run comes first, so that a crash in between loses none.
-	latest, err := d.store.Runs.List(ctx, j.Tenant, store.Query{Parent: j.ID, Limit: 1})
-	if err == nil && (len(latest) == 0 || latest[0].Trigger != bySchedule || !latest[0].For.Equal(*j.NextRun)) {
-		_, err = d.Submit(ctx, j, model.Run{Kind: model.KindRun, Trigger: bySchedule, For: *j.NextRun}, nil)
+// fireOne is one transaction, so a time gives one run whichever server dies when.
+func (l *leader) fireOne(ctx context.Context, tenant, id string) (skipped bool, err error) {
+	j, err := l.store.Jobs.Get(ctx, tenant, id)
+	if errors.Is(err, store.ErrNotFound) || err == nil && (j.NextRun == nil || j.NextRun.After(time.Now())) {
+		return false, nil
+	} else if err != nil {
+		return false, err
 	}
-	// The audit log is outside the quota, so times that are passed over in a row share one entry.
-	failure, noted := "", d.skipping[j.ID]
-	delete(d.skipping, j.ID)
+	failure := ""
+	err = l.submit(ctx, j, &model.Run{Kind: model.KindRun, Trigger: bySchedule, For: *j.NextRun}, nil)
 	if errors.Is(err, store.ErrFull) {
 		failure, err = "the schedule could not start a run: "+err.Error(), nil
-	} else if _, overlaps := errors.AsType[Conflict](err); overlaps {
-		if err = nil; !noted {
-			err = d.store.Audit.Insert(ctx, j.Tenant, &model.AuditEntry{Actor: bySchedule, Action: "skip-overlapping-run", Subject: j.Name, Status: http.StatusConflict}, nil)
+	} else if _, skipped = errors.AsType[Conflict](err); skipped {
+		// The audit log is outside the quota, so times that are passed over in a row share one entry.
+		if err = nil; !l.skipping[id] {
+			err = l.store.Audit.Insert(ctx, tenant, &model.AuditEntry{Actor: bySchedule, Action: "skip-overlapping-run", Subject: j.Name, Status: http.StatusConflict}, nil)
 		}
-		d.skipping[j.ID] = err == nil
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
-	_, err = d.store.Jobs.Update(ctx, j.Tenant, j.ID, nil, func(j *model.Job) (err error) {
+	_, err = l.store.Jobs.Update(ctx, tenant, id, nil, func(j *model.Job) (err error) {
 		if failure != "" {
 			j.Failure = failure
 		}
 		j.NextRun, err = Next(j.Policy, time.Now())
 		return err
 	})
-	return err
+	return skipped, err
 }

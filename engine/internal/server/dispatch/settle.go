@@ -14,29 +14,42 @@ import (
 
 // outcome is how a run's process has ended.
 type outcome struct {
-	// intent is 0 unless it was asked to, for the reason in message.
+	// intent is 0 unless the server has asked it to, for the reason in message. What users have asked is in the store.
 	intent  intent
 	message string
-	// finished says that it has done all its work.
-	finished bool
-	end      task.Ending
+	// endless says that it has no end of its own, and so gives no error when it is asked to end.
+	endless bool
+	end     task.Ending
 }
 
 const defaultRetryDelay = time.Minute
 
-// settle decides what becomes of a run that has no process. The caller holds the lock, or is alone.
-func (d *Dispatcher) settle(ctx context.Context, run *model.Run, o outcome) error {
+// settle decides what becomes of a run that has no process, unless that has been done.
+func (l *leader) settle(ctx context.Context, run *model.Run, o outcome) error {
+	return l.store.InOrder(ctx, func(ctx context.Context) error {
+		stored, err := l.store.Runs.Get(ctx, run.Tenant, run.ID)
+		if errors.Is(err, store.ErrNotFound) || err == nil && stored.State != model.Running && stored.State != model.Stopping {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if asked, why := intentOf(stored); asked > o.intent {
+			o.intent, o.message = asked, why
+		}
+		return l.decide(ctx, stored, o)
+	})
+}
+
+func (d *Dispatcher) decide(ctx context.Context, run *model.Run, o outcome) error {
 	job, err := d.store.Jobs.Get(ctx, run.Tenant, run.Job)
 	if err != nil {
 		return err
 	}
-	if run, err = d.store.Runs.Get(ctx, run.Tenant, run.ID); err != nil {
-		return err
-	}
+	finished := o.end.Error == "" && (o.intent == 0 || !o.endless)
 	level, note := "info", ""
-	run.Error, run.Faulty = "", false
+	run.Error, run.Faulty, run.Renewal = "", false, nil
 	switch failed := fmt.Sprintf("%.8000s", o.end.Error); {
-	case o.finished:
+	case finished:
 		run.State = model.Done
 	case o.intent == toStop:
 		run.State, note = model.Stopped, "stopped"
@@ -66,7 +79,7 @@ func (d *Dispatcher) settle(ctx context.Context, run *model.Run, o outcome) erro
 		err = d.store.Append(ctx, &run.Meta, logLine(model.LogLine{Time: *now(), Level: level, Message: note}))
 	}
 	// A copy that will be tried again has not failed yet, but a pipeline that waits is falling behind.
-	if fails := run.Error != "" && (run.State == model.Failed || job.Shape.Follows); run.Kind == model.KindRun && !run.Options.DryRun && (fails || o.finished) {
+	if fails := run.Error != "" && (run.State == model.Failed || job.Shape.Follows); run.Kind == model.KindRun && !run.Options.DryRun && (fails || finished) {
 		err = errors.Join(err, d.blame(ctx, run, run.Error))
 	}
 	return cmp.Or(err, d.store.Runs.Put(ctx, run))
@@ -99,17 +112,19 @@ func (d *Dispatcher) fallBack(ctx context.Context, job *model.Job, run *model.Ru
 
 // recovered is for when a run's pipelines are seen to work.
 func (l *live) recovered(ctx context.Context) error {
-	d := l.Dispatcher
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if l.intent != 0 || l.run.Options.DryRun {
+	if l.run.Options.DryRun {
 		return nil
 	}
-	_, err := d.change(ctx, l.run.Tenant, l.run.ID, func(r *model.Run) error {
+	return l.store.InOrder(ctx, func(ctx context.Context) error {
+		r, err := l.store.Runs.Get(ctx, l.run.Tenant, l.run.ID)
+		if err != nil {
+			return err
+		} else if asked, _ := intentOf(r); asked != 0 {
+			return nil
+		}
 		r.Failures, r.Fallback, r.Error = 0, 0, ""
-		return nil
+		return cmp.Or(l.store.Runs.Put(ctx, r), l.blame(ctx, r, ""))
 	})
-	return cmp.Or(err, d.blame(ctx, &l.run, ""))
 }
 
 const saveGap, detailsGap = 5 * time.Second, time.Minute
@@ -118,7 +133,8 @@ func (l *live) saveNowAndThen(ctx context.Context) {
 	if time.Since(l.saved) < saveGap {
 		return
 	}
-	if err := l.save(ctx, time.Since(l.detailsSaved) > detailsGap); err != nil {
+	// Other servers have only the store's details.
+	if err := l.save(ctx, l.watched.Load() || time.Since(l.detailsSaved) > detailsGap); err != nil && ctx.Err() == nil {
 		l.log.Error(fmt.Sprintf("keep the progress of run %s: %v", l.run.ID, err))
 	}
 }
@@ -126,25 +142,30 @@ func (l *live) saveNowAndThen(ctx context.Context) {
 // save stores the run's progress, and adds what it has used since the last time to its tenant's totals.
 func (l *live) save(ctx context.Context, withDetails bool) error {
 	now, tenant := l.reading(), l.run.Tenant
-	l.saved = time.Now()
-	if _, err := l.change(ctx, tenant, l.run.ID, func(r *model.Run) error { r.Progress = now.progress; return nil }); err != nil {
-		return err
+	if l.saved = time.Now(); withDetails {
+		l.detailsSaved = l.saved
 	}
-	_, err := l.store.Tenants.Update(ctx, store.Root, tenant, nil, func(t *model.Tenant) error {
-		t.Used.Rows += now.used.Rows - l.billed.Rows
-		t.Used.Bytes += now.used.Bytes - l.billed.Bytes
-		t.Used.RunSeconds += now.used.RunSeconds - l.billed.RunSeconds
-		t.Used.PluginSeconds += now.used.PluginSeconds - l.billed.PluginSeconds
-		return nil
+	err := l.store.Atomically(ctx, func(ctx context.Context) error {
+		// The tenant goes before the run, as when its rules change, or the two could deadlock.
+		_, err := l.store.Tenants.Update(ctx, store.Root, tenant, nil, func(t *model.Tenant) error {
+			t.Used.Rows += now.used.Rows - l.billed.Rows
+			t.Used.Bytes += now.used.Bytes - l.billed.Bytes
+			t.Used.RunSeconds += now.used.RunSeconds - l.billed.RunSeconds
+			t.Used.PluginSeconds += now.used.PluginSeconds - l.billed.PluginSeconds
+			return nil
+		})
+		if err == nil {
+			_, err = l.store.Runs.Update(ctx, tenant, l.run.ID, nil, func(r *model.Run) error { r.Progress = now.progress; return nil })
+		}
+		if err != nil || !withDetails || now.details.ID == "" {
+			return err
+		}
+		return l.store.Details.Put(ctx, &now.details)
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		l.billed = now.used
 	}
-	if l.billed = now.used; !withDetails || now.details.ID == "" {
-		return nil
-	}
-	l.detailsSaved = l.saved
-	return l.store.Details.Put(ctx, &now.details)
+	return err
 }
 
 // recall goes on with the details of the run's earlier processes.

@@ -43,7 +43,7 @@ func (j *Job) endpoints(ctx context.Context, sources []model.Datasource) (map[st
 		if d.Aside != nil && *d.Aside+1 < len(c.URLs) {
 			c.URLs = slices.Delete(c.URLs, *d.Aside+1, *d.Aside+2)
 		}
-		named[d.Name] = job.Endpoint{URLs: c.URLs, User: d.Username, Password: c.Password}
+		named[d.Name] = job.Endpoint{URLs: c.URLs, User: d.Username, Password: c.Password, Site: d.Site}
 	}
 	return named, nil
 }

@@ -32,11 +32,8 @@ type Loader struct {
 
 	mu sync.Mutex
 	// files counts the jobs that use each file of Scratch.
-	files map[string]int
-	// saving orders the revisions of all jobs.
-	saving sync.Mutex
-	// reading has a semaphore for each tenant.
-	reading sync.Map
+	files   map[string]int
+	reading Turns
 }
 
 // Job is a definition that has been loaded. Close frees its files.

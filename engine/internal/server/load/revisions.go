@@ -46,17 +46,22 @@ func (r Revision) Same(other Revision) bool {
 }
 
 // Save makes r the revision that follows that of job, and returns the job as it then is.
-func (l *Loader) Save(ctx context.Context, job *model.Job, r Revision, author, note string) (*model.Job, error) {
-	l.saving.Lock()
-	defer l.saving.Unlock()
-	ctx = context.WithoutCancel(ctx)
+func (l *Loader) Save(ctx context.Context, job *model.Job, r Revision, author, note string) (saved *model.Job, err error) {
+	err = l.Store.InOrder(context.WithoutCancel(ctx), func(ctx context.Context) error {
+		saved, err = l.save(ctx, job, r, author, note)
+		return err
+	})
+	return saved, err
+}
+
+func (l *Loader) save(ctx context.Context, job *model.Job, r Revision, author, note string) (*model.Job, error) {
 	if now, err := l.Store.Jobs.Get(ctx, job.Tenant, job.ID); err != nil {
 		return nil, err
 	} else if now.Revision != job.Revision {
 		return nil, ErrOvertaken
 	}
 	r.Job, r.Number, r.Author, r.Note = job.ID, job.Revision+1, author, note
-	// A crash may have left one that never became the job's.
+	// A crash of an earlier version may have left one that never became the job's.
 	if stray, err := l.Store.Revisions.Named(ctx, job.Tenant, store.Numbered(r.Job, r.Number)); err == nil {
 		if err := l.Store.Revisions.Delete(ctx, job.Tenant, stray.ID); err != nil {
 			return nil, err

@@ -18,20 +18,16 @@ const (
 // weigh has a process of its own read a job before the server does, since a short text can come to any size.
 // Unless it fails, the caller reads the job and then calls done.
 func (j *Job) weigh(ctx context.Context, s task.Source) (done func(), err error) {
-	stored, _ := j.loader.reading.LoadOrStore(j.tenant, make(chan struct{}, readingsEach))
-	turn := stored.(chan struct{})
-	select {
-	case turn <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if done, err = j.loader.reading.Take(ctx, j.tenant, readingsEach); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readingTime)
 	defer cancel()
 	err = task.Ask(ctx, task.Request{Kind: task.Weigh, Source: s, Limits: task.Limits{MemoryBytes: readingBytes}}, j.loader.Scratch, nil)
 	if err == nil {
-		return func() { <-turn }, nil
+		return done, nil
 	}
-	if <-turn; errors.Is(err, context.DeadlineExceeded) {
+	if done(); errors.Is(err, context.DeadlineExceeded) {
 		err = &task.Failure{Message: task.ErrTooLarge.Error()}
 	}
 	return nil, err

@@ -13,6 +13,7 @@ type Datasource struct {
 	URL         string   `json:"url" doc:"The primary. A password in it is shown as ***."`
 	Standbys    []string `json:"standbys" nullable:"false"`
 	Aside       *int     `json:"aside,omitempty" doc:"The place among the standbys, from 0, of the primary that a switch has replaced. No run uses it until the data source is saved again, or switched back."`
+	Site        string   `json:"site,omitempty" doc:"That of the cluster's workers which are near it."`
 	Username    string   `json:"username,omitempty"`
 	HasPassword bool     `json:"has_password"`
 	CA          string   `json:"ca,omitempty"`
@@ -200,6 +201,7 @@ type Run struct {
 
 	State    State      `json:"state" enum:"queued,running,stopping,stopped,done,failed"`
 	Waiting  string     `json:"waiting,omitempty" doc:"What a queued run waits for."`
+	Renewal  *Renewal   `json:"renewal,omitempty" doc:"Set while a running run is ending its process, to go on in a new one."`
 	Failures int        `json:"failures" doc:"The tries that have failed in a row."`
 	Retry    *time.Time `json:"retry,omitempty" doc:"When the next begins."`
 	Started  *time.Time `json:"started,omitempty"`
@@ -208,6 +210,12 @@ type Run struct {
 	// Faulty tells what exit status 2 does.
 	Faulty   bool     `json:"faulty,omitempty" doc:"The job itself is wrong, so it is not tried again."`
 	Progress Progress `json:"progress"`
+}
+
+// Renewal is why a run needs a new process.
+type Renewal struct {
+	Reason string `json:"reason"`
+	Drain  bool   `json:"drain,omitempty" doc:"The old one first commits what it has read."`
 }
 
 // Progress is of a run's present or last process, with the rows that earlier ones have copied.

@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 )
@@ -29,17 +27,10 @@ const keptLog = 10_000
 
 // Append numbers lines and stores them, all or none. One goroutine at a time adds to a record.
 func (s *Store) Append(ctx context.Context, owner *model.Meta, lines ...Line) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if err := appendIn(ctx, tx, owner.ID, lines); err != nil {
-		return errors.Join(err, tx.Rollback())
-	}
-	return tx.Commit()
+	return s.Atomically(ctx, func(ctx context.Context) error { return appendIn(ctx, s.in(ctx), owner.ID, lines) })
 }
 
-func appendIn(ctx context.Context, tx *sql.Tx, owner string, lines []Line) error {
+func appendIn(ctx context.Context, tx querier, owner string, lines []Line) error {
 	var grown, trimmed int64
 	last := map[string]int64{}
 	for _, line := range lines {
@@ -72,7 +63,7 @@ const pageBytes = 4 << 20
 
 // Lines returns at most limit of a record's, from after a number on, and whether there are more.
 func (s *Store) Lines(ctx context.Context, owner *model.Meta, kind string, after int64, limit int) (lines []Line, more bool, err error) {
-	rows, err := s.db.QueryContext(ctx, "SELECT seq, body FROM millrace_lines WHERE owner = $1 AND kind = $2 AND seq > $3 ORDER BY seq LIMIT $4", owner.ID, kind, after, limit+1)
+	rows, err := s.in(ctx).QueryContext(ctx, "SELECT seq, body FROM millrace_lines WHERE owner = $1 AND kind = $2 AND seq > $3 ORDER BY seq LIMIT $4", owner.ID, kind, after, limit+1)
 	if err != nil {
 		return nil, false, err
 	}

@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/jackc/pgx/v5"
@@ -33,8 +34,12 @@ var migrations embed.FS
 type Store struct {
 	db  *sql.DB
 	box cipher.AEAD
-	// lock holds PostgreSQL's lock against a second server.
-	lock *sql.Conn
+	// turn is held within [Store.InOrder].
+	turn chan struct{}
+	// shared says that other servers may use it too, as only PostgreSQL allows. leaseDB then has a connection that no request can keep from a [Term].
+	shared   bool
+	leaseDB  *sql.DB
+	takeover time.Duration
 
 	Tenants     Table[model.Tenant, *model.Tenant]
 	Users       Table[model.User, *model.User]
@@ -64,8 +69,9 @@ func Numbered(of string, number int) string { return fmt.Sprint(of, "@", number)
 const KeyBytes = 32
 
 // Open takes a PostgreSQL URL or the path of an SQLite file, and brings its tables up to date.
-func Open(ctx context.Context, location string, key []byte) (s *Store, err error) {
-	s = &Store{}
+// takeover is how long the other servers of a PostgreSQL store wait for this one if it falls silent.
+func Open(ctx context.Context, location string, key []byte, takeover time.Duration) (s *Store, err error) {
+	s = &Store{turn: make(chan struct{}, 1)}
 	block, err := aes.NewCipher(key)
 	if err == nil {
 		s.box, err = cipher.NewGCMWithRandomNonce(block)
@@ -73,9 +79,8 @@ func Open(ctx context.Context, location string, key []byte) (s *Store, err error
 	if err != nil {
 		return nil, fmt.Errorf("the key: %w", err)
 	}
-	dialect, err := s.connect(ctx, location)
-	if err == nil {
-		err = s.migrate(ctx, dialect)
+	if err = s.connect(location, takeover); err == nil {
+		err = s.migrate(ctx)
 	}
 	if s.define(); err == nil {
 		err = s.checkKey(ctx)
@@ -91,34 +96,45 @@ func IsPostgres(location string) bool {
 	return strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")
 }
 
-func (s *Store) connect(ctx context.Context, location string) (dialect goose.Dialect, err error) {
+const applicationName = "millrace serve"
+
+func (s *Store) connect(location string, takeover time.Duration) (err error) {
 	if !IsPostgres(location) {
 		file := url.URL{Scheme: "file", OmitHost: true, Path: filepath.ToSlash(location), RawQuery: "_pragma=journal_mode(WAL)&_pragma=foreign_keys(1)&_pragma=secure_delete(fast)&_pragma=busy_timeout(10000)"}
 		if s.db, err = sql.Open("sqlite", file.String()); err == nil {
 			s.db.SetMaxOpenConns(1)
 		}
-		return goose.DialectSQLite3, err
+		return err
 	}
 	config, err := pgx.ParseConfig(location)
 	if err != nil {
-		return "", err
+		return err
 	}
 	// Updates compare before they replace, and a stricter level would only make them fail.
 	config.RuntimeParams["default_transaction_isolation"], config.RuntimeParams["client_encoding"] = "read committed", "UTF8"
-	s.db = stdlib.OpenDB(*config)
+	// A server that falls silent loses its locks.
+	config.RuntimeParams["idle_in_transaction_session_timeout"], config.RuntimeParams["application_name"] = fmt.Sprint(takeover.Milliseconds()), applicationName
+	s.db, s.leaseDB, s.shared, s.takeover = stdlib.OpenDB(*config), stdlib.OpenDB(*config), true, takeover
 	s.db.SetMaxOpenConns(10)
 	s.db.SetMaxIdleConns(10)
-	if s.lock, err = s.db.Conn(ctx); err != nil {
-		return "", err
-	}
-	// A server that was just killed may hold it for a moment more.
-	if _, err := s.lock.ExecContext(ctx, "SET lock_timeout = '3s'; SELECT pg_advisory_lock(hashtext('millrace serve ' || current_schema()))"); err != nil {
-		return "", fmt.Errorf("another server may be using it: %w", err)
-	}
-	return goose.DialectPostgres, nil
+	s.leaseDB.SetMaxOpenConns(1)
+	return nil
 }
 
-func (s *Store) migrate(ctx context.Context, dialect goose.Dialect) error {
+func (s *Store) migrate(ctx context.Context) error {
+	dialect := goose.DialectSQLite3
+	if s.shared {
+		dialect = goose.DialectPostgres
+		tx, err := s.db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback() //nolint:errcheck // it has only the lock
+		// One server at a time migrates. An engine that cannot share a store holds this lock for as long as it serves.
+		if _, err := tx.ExecContext(ctx, "SET LOCAL lock_timeout = '20s'; SELECT pg_advisory_xact_lock(hashtext('millrace serve ' || current_schema()))"); err != nil {
+			return fmt.Errorf("a server of an earlier version, which cannot share it, may be using it: stop that first: %w", err)
+		}
+	}
 	folder, _ := fs.Sub(migrations, "migrations") // the name is valid
 	provider, err := goose.NewProvider(dialect, s.db, folder, goose.WithTableName("millrace_migrations"))
 	if err != nil {
@@ -165,7 +181,7 @@ func (s *Store) checkKey(ctx context.Context) error {
 		err = s.db.QueryRowContext(ctx, "SELECT secret FROM millrace_records WHERE id = $1", id).Scan(&sealed)
 	}
 	if _, wrong := s.box.Open(nil, nil, sealed, []byte(id)); err == nil && wrong != nil {
-		return errors.New("its secrets were encrypted with another key: put back the secret.key that it was made with, or name that with --key-file")
+		return errors.New("its secrets were encrypted with another key: every server of a store needs the secret.key that it was made with, so put a copy of that under --data, or name it with --key-file")
 	}
 	return err
 }
@@ -175,14 +191,14 @@ func (s *Store) Ping(ctx context.Context) error { return s.db.PingContext(ctx) }
 
 // Bytes returns the size of all that a tenant has, but for its audit log, which it cannot delete.
 func (s *Store) Bytes(ctx context.Context, tenant string) (n int64, err error) {
-	err = s.db.QueryRowContext(ctx, "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM millrace_records WHERE tenant = $1 AND kind <> 'audit'", tenant).Scan(&n)
+	err = s.in(ctx).QueryRowContext(ctx, "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM millrace_records WHERE tenant = $1 AND kind <> 'audit'", tenant).Scan(&n)
 	return n, err
 }
 
 // Close ends the connections.
 func (s *Store) Close() (err error) {
-	if s.lock != nil {
-		err = s.lock.Close()
+	if s.leaseDB != nil {
+		err = s.leaseDB.Close()
 	}
 	if s.db != nil {
 		err = errors.Join(err, s.db.Close())

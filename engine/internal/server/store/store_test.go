@@ -13,7 +13,7 @@ import (
 
 func open(t *testing.T, path string) *Store {
 	t.Helper()
-	s, err := Open(t.Context(), path, bytes.Repeat([]byte{1}, KeyBytes))
+	s, err := Open(t.Context(), path, bytes.Repeat([]byte{1}, KeyBytes), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -26,7 +26,7 @@ func TestAStoreOfALaterVersionIsRefused(t *testing.T) {
 	if _, err := open(t, path).db.Exec("INSERT INTO millrace_migrations (version_id, is_applied) VALUES (9999, true)"); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Open(t.Context(), path, bytes.Repeat([]byte{1}, KeyBytes)); err == nil || !strings.Contains(err.Error(), "newer engine") {
+	if _, err := Open(t.Context(), path, bytes.Repeat([]byte{1}, KeyBytes), 0); err == nil || !strings.Contains(err.Error(), "newer engine") {
 		t.Errorf("it opens with %v", err)
 	}
 }

@@ -53,8 +53,11 @@ func (t Table[T, P]) Insert(ctx context.Context, tenant string, r P, secret any)
 
 // InsertAs is [Table.Insert] under a name that the record does not show, such as a hash.
 func (t Table[T, P]) InsertAs(ctx context.Context, tenant, name string, r P, secret any) error {
-	id := uuid.Must(uuid.NewV7())
-	*r.Base() = model.Meta{ID: hex.EncodeToString(id[:]), Created: time.Now().UTC().Truncate(time.Millisecond), Tenant: tenant}
+	id, err := t.newID(ctx)
+	if err != nil {
+		return err
+	}
+	*r.Base() = model.Meta{ID: id, Created: time.Now().UTC().Truncate(time.Millisecond), Tenant: tenant}
 	body, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -67,9 +70,22 @@ func (t Table[T, P]) InsertAs(ctx context.Context, tenant, name string, r P, sec
 	if tenant != Root {
 		at.parent = cmp.Or(at.parent, tenant)
 	}
-	result, err := t.db.ExecContext(ctx, "INSERT INTO millrace_records (id, tenant, kind, name, parent, state, bytes, body, secret) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
+	result, err := t.write(ctx, "INSERT INTO millrace_records (id, tenant, kind, name, parent, state, bytes, body, secret) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
 		r.Base().ID, tenant, t.kind, orNull(name), orNull(at.parent), at.state, len(body)+len(sealed), string(body), sealed)
 	return affected(result, err, ErrExists)
+}
+
+// newID starts with the time. Servers that share a store take that from it, since their clocks may differ.
+func (s *Store) newID(ctx context.Context) (string, error) {
+	id := uuid.Must(uuid.NewV7())
+	text := hex.EncodeToString(id[:])
+	if !s.shared {
+		return text, nil
+	}
+	var now time.Time
+	err := s.in(ctx).QueryRowContext(ctx, "SELECT clock_timestamp()").Scan(&now)
+	// As in the UUID: milliseconds, its version, and a millisecond's fraction in 12 bits.
+	return fmt.Sprintf("%012x7%03x%s", now.UnixMilli(), now.Nanosecond()%1e6>>8, text[16:]), err
 }
 
 func affected(result sql.Result, err, none error) error {
@@ -94,7 +110,7 @@ func (s *Store) seal(id string, secret any) ([]byte, error) {
 // Secret reads the one of a record into v.
 func (t Table[T, P]) Secret(ctx context.Context, r P, v any) error {
 	var sealed []byte
-	err := t.db.QueryRowContext(ctx, "SELECT secret FROM millrace_records WHERE id = $1 AND tenant = $2", r.Base().ID, r.Base().Tenant).Scan(&sealed)
+	err := t.in(ctx).QueryRowContext(ctx, "SELECT secret FROM millrace_records WHERE id = $1 AND tenant = $2", r.Base().ID, r.Base().Tenant).Scan(&sealed)
 	if errors.Is(err, sql.ErrNoRows) {
 		return ErrNotFound
 	} else if err != nil || len(sealed) == 0 {
@@ -116,7 +132,7 @@ func (t Table[T, P]) find(ctx context.Context, condition string, args ...any) (a
 	}) {
 		return nil, nil, nil
 	}
-	rows, err := t.db.QueryContext(ctx, "SELECT tenant, body FROM millrace_records WHERE kind = $1 AND "+condition, append([]any{t.kind}, args...)...)
+	rows, err := t.in(ctx).QueryContext(ctx, "SELECT tenant, body FROM millrace_records WHERE kind = $1 AND "+condition, append([]any{t.kind}, args...)...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -227,7 +243,7 @@ func (t Table[T, P]) replace(ctx context.Context, r P, old string, sealed []byte
 		set, args = " - COALESCE(LENGTH(secret), 0), secret = $7", append(args, sealed)
 		args[3] = len(body) - len(old) + len(sealed)
 	}
-	result, err := t.db.ExecContext(ctx, "UPDATE millrace_records SET name = COALESCE($1, name), state = $2, body = $3, bytes = bytes + $4"+set+" WHERE id = $5 AND body = $6", args...)
+	result, err := t.write(ctx, "UPDATE millrace_records SET name = COALESCE($1, name), state = $2, body = $3, bytes = bytes + $4"+set+" WHERE id = $5 AND body = $6", args...)
 	return affected(result, err, errOvertaken)
 }
 
@@ -242,13 +258,13 @@ func (t Table[T, P]) Delete(ctx context.Context, tenant, id string) error {
 	if _, err := t.Get(ctx, tenant, id); err != nil {
 		return err
 	}
-	_, err := t.db.ExecContext(ctx, "DELETE FROM millrace_records WHERE id = $1", id)
+	_, err := t.write(ctx, "DELETE FROM millrace_records WHERE id = $1", id)
 	return err
 }
 
 // Expire removes the records of all tenants that were made before a time.
 func (t Table[T, P]) Expire(ctx context.Context, before time.Time) error {
 	// An id starts with its milliseconds.
-	_, err := t.db.ExecContext(ctx, "DELETE FROM millrace_records WHERE kind = $1 AND state = '' AND id < $2", t.kind, fmt.Sprintf("%012x", before.UnixMilli()))
+	_, err := t.write(ctx, "DELETE FROM millrace_records WHERE kind = $1 AND state = '' AND id < $2", t.kind, fmt.Sprintf("%012x", before.UnixMilli()))
 	return err
 }

@@ -27,7 +27,7 @@ interface AuditEntry extends Meta { actor: string; action: string; subject?: str
 interface Webhook extends Meta { name: string; host: string; lag_seconds: number; stuck_seconds: number; mute_seconds: number; failure?: string }
 interface Alert extends Meta { job: string; job_name: string; kind: string; message: string; sent: string }
 
-interface Datasource extends Meta { name: string; kind: string; url: string; standbys: string[]; aside?: number; username?: string; has_password: boolean; ca?: string }
+interface Datasource extends Meta { name: string; kind: string; url: string; standbys: string[]; aside?: number; site?: string; username?: string; has_password: boolean; ca?: string }
 interface Probe { url: string; error?: string; tables: number; can_follow: boolean; cannot_follow?: string }
 interface SourceTable { database: string; name: string; pattern: string }
 interface GridRow { origin: number; cells: (string | null)[]; dirty?: string }

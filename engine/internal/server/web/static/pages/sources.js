@@ -27,6 +27,7 @@ export function sourcesPage({ signal }) {
   const columns = [
     { title: "Data source", kind: "wrap", cell: (d) => [h("strong", "", d.name), h("small", "mono", d.url), d.standbys.map((url, i) => h("small", "mono", `${i === d.aside ? "Set aside" : "Standby"}: ${url}`))] },
     { title: "Kind", kind: "minor", cell: (d) => ({ mysql: "MySQL", postgres: "PostgreSQL", oracle: "Oracle" })[d.kind] ?? d.kind },
+    { title: "Site", kind: "minor", cell: (d) => d.site || "–" },
     { title: "User", kind: "minor", cell: (d) => d.username || "–" },
     { title: "Actions", kind: "actions", cell: (d) => may("editor") && [
       d.standbys.length > 0 && button("Switch", () => switchOver(d, refresh), "small"),

@@ -13,12 +13,13 @@ export function editSource(old, done) {
     field("URL", "url", { required: true, value: old?.url, class: "mono", placeholder: "mysql://db1:3306/shop" }, "mysql://, postgres:// or oracle://, or a JDBC URL."),
     pair(field("User", "username", { value: old?.username }),
       field("Password", "password", { type: "password", autocomplete: "new-password", placeholder: old?.has_password ? "Unchanged" : null })),
-    h("details", { open: Boolean(old?.standbys.length || old?.ca) }, h("summary", "", "Standbys and TLS"), h("div", "stack",
+    h("details", { open: Boolean(old?.standbys.length || old?.ca || old?.site) }, h("summary", "", "Standbys, site and TLS"), h("div", "stack",
       area("Standbys", "standbys", old?.standbys.join("\n") ?? "", "One URL a line."),
+      field("Site", "site", { value: old?.site, placeholder: "eu-west" }, "On a cluster, the workers of this site connect to it."),
       area("Certificate authority", "ca", old?.ca ?? "", "As PEM. The database's certificate is checked against it."))),
   ], "Save", async (v) => {
     const ca = v.ca.trim() === old?.ca?.trim() ? old.ca : v.ca;
-    const body = { name: v.name, url: v.url, username: v.username, password: v.password || undefined, standbys: lines(v.standbys), ca };
+    const body = { name: v.name, url: v.url, username: v.username, password: v.password || undefined, standbys: lines(v.standbys), site: v.site.trim(), ca };
     done(await (old ? call("PUT", `/datasources/${old.id}`, body) : call("POST", "/datasources", body)));
   });
 }

@@ -1,0 +1,178 @@
+package dispatch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace-sync/millrace/engine/internal/server/model"
+	"github.com/millrace-sync/millrace/engine/internal/server/store"
+	"github.com/millrace-sync/millrace/engine/internal/task"
+)
+
+// tick is the gap between two looks at the store.
+const tick = 500 * time.Millisecond
+
+// leader is the dispatcher during one term. All its work has the term's context, and so cannot outlast it.
+type leader struct {
+	*Dispatcher
+	term    *store.Term
+	working sync.WaitGroup
+	// watched says that other servers share the store, and closing that this one is shutting down.
+	watched, closing atomic.Bool
+
+	// The goroutine of Run has these to itself. due is when the schedules are next read, skipping has the
+	// jobs whose last time was passed over, and served is when each tenant last had a run started.
+	due      time.Time
+	skipping map[string]bool
+	served   map[string]time.Time
+
+	// mu guards the maps, and is never held while anything is waited for.
+	mu   sync.Mutex
+	live map[string]*live
+	// waiting is why each queued run has not been started.
+	waiting map[string]string
+}
+
+// Run works until ctx ends. It then stops the processes of its runs, for the next server to go on with.
+// Whenever this server comes to lead, it calls alongside, which returns once its own context has ended.
+func (d *Dispatcher) Run(ctx context.Context, alongside func(context.Context)) {
+	var trouble complaints
+	for standing := false; ctx.Err() == nil; pause(ctx, tick) {
+		term, text, err := d.store.Campaign(ctx, d.holder)
+		if term != nil {
+			if standing {
+				d.log.Info("this server now leads, and starts the store's runs")
+			}
+			d.lead(ctx, term, alongside)
+			standing = false
+			continue
+		} else if err == nil && !standing {
+			standing = true
+			d.log.Info("another server leads: this one answers requests, and stands by")
+		}
+		if heard := new(board); err == nil && len(text) > 0 {
+			err = json.Unmarshal(text, heard)
+			d.heard.Store(heard)
+		}
+		trouble.tell(ctx, d.log, "ask the store who leads", err)
+	}
+}
+
+func (d *Dispatcher) lead(ctx context.Context, term *store.Term, alongside func(context.Context)) {
+	l := &leader{Dispatcher: d, term: term, skipping: map[string]bool{}, served: map[string]time.Time{}, live: map[string]*live{}}
+	d.leader.Store(l)
+	d.heard.Store(&board{})
+	// The term is kept until the last process has ended.
+	renewing, resign := context.WithCancel(term.Context())
+	var renewer sync.WaitGroup
+	renewer.Go(func() { l.renew(renewing) })
+	leading, stop := context.WithCancel(term.Context())
+	defer stop()
+	defer context.AfterFunc(ctx, stop)()
+	l.working.Go(func() { alongside(leading) })
+	var trouble complaints
+	for leading.Err() == nil {
+		// A run that is at work counts against its quota before another is admitted.
+		err := l.steer(leading)
+		if err == nil {
+			err = errors.Join(l.fire(leading), l.admit(leading))
+		}
+		trouble.tell(leading, d.log, "start runs", err)
+		select {
+		case <-time.After(tick):
+		case <-d.wake:
+		case <-leading.Done():
+		}
+	}
+	l.closing.Store(true)
+	l.each(func(r *live) { r.interrupt(toQueue, "the server is shutting down") })
+	l.working.Wait()
+	if term.Lapsed() {
+		d.log.Warn(store.ErrLapsed.Error() + ": it has ended their processes here")
+	}
+	resign()
+	renewer.Wait()
+	term.Resign()
+	d.leader.Store(nil)
+}
+
+// each calls do under the lock.
+func (l *leader) each(do func(*live)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, r := range l.live {
+		do(r)
+	}
+}
+
+func (l *leader) renew(ctx context.Context) {
+	var trouble complaints
+	for ; l.store.Patience() > 0 && ctx.Err() == nil; pause(ctx, tick) {
+		var text []byte
+		if l.watched.Load() {
+			text, _ = json.Marshal(l.board(func(*model.Run) bool { return true })) // it has nothing that cannot be written
+		}
+		watched, err := l.term.Renew(text)
+		if trouble.tell(ctx, l.log, "keep the lead", err); err != nil {
+			continue
+		}
+		l.watched.Store(watched)
+		// A process that hears nothing ends itself, and so does not outlast the term even if this server is frozen.
+		l.each(func(r *live) {
+			if r.process != nil {
+				r.process.Tell(task.Control{})
+			}
+		})
+	}
+}
+
+// steer passes on what has been asked of the runs that are at work, and sees to those that an earlier term has left.
+func (l *leader) steer(ctx context.Context) error {
+	for _, state := range []model.State{model.Running, model.Stopping} {
+		runs, err := l.store.Runs.Everyones(ctx, string(state))
+		if err != nil {
+			return err
+		}
+		for _, run := range runs {
+			l.mu.Lock()
+			r := l.live[run.ID]
+			if r != nil {
+				r.obey(&run)
+			}
+			l.mu.Unlock()
+			if r != nil {
+				continue
+			} else if err := l.inherit(ctx, &run); err != nil {
+				return fmt.Errorf("take over run %s: %w", run.ID, err)
+			}
+		}
+	}
+	return l.share(ctx)
+}
+
+func (l *leader) inherit(ctx context.Context, run *model.Run) error {
+	return l.settle(ctx, run, outcome{intent: toQueue, message: "the server has ended during the run", end: task.Ending{Error: "it has no process"}})
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// complaints keeps a trouble that lasts from filling the log.
+type complaints struct{ last time.Time }
+
+func (c *complaints) tell(ctx context.Context, log *slog.Logger, action string, err error) {
+	if err != nil && ctx.Err() == nil && time.Since(c.last) > 10*time.Second {
+		c.last = time.Now()
+		log.Error(action + ": " + err.Error())
+	}
+}
