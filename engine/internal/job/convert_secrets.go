@@ -17,7 +17,7 @@ type namedEndpoint struct {
 }
 
 func (e Endpoint) equal(other Endpoint) bool {
-	return slices.Equal(e.URLs, other.URLs) && e.User == other.User && e.Password == other.Password
+	return slices.Equal(e.URLs, other.URLs) && e.User == other.User && e.Password == other.Password && e.Site == other.Site
 }
 
 // datasourceName returns the output's name for a connection: the one that it has
@@ -58,11 +58,11 @@ func (c *converter) datasource(e namedEndpoint) any {
 		}
 		urls = append(urls, safe+c.escape(text[at:]))
 	}
-	if len(urls) == 1 && e.User == "" && e.Password == "" {
+	if len(urls) == 1 && e.User == "" && e.Password == "" && e.Site == "" {
 		return urls[0]
 	}
 	password := c.secretReference(e.Password, e.name+"_password", "the password of "+cmp.Or(e.User, "the user")+" at "+Redact(e.URLs[0]))
-	return entries{{"url", urls[0]}, {"standby", urls[1:]}, {"username", e.User}, {"password", password}}
+	return entries{{"url", urls[0]}, {"standby", urls[1:]}, {"username", e.User}, {"password", password}, {"site", e.Site}}
 }
 
 // urlSecret returns what stands in the place of a secret in the URL text.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -82,11 +83,21 @@ func (d *datasources) addInline(block node, refs *references) {
 }
 
 // parts reads an entry that is a URL, or a map around one.
-func (d datasource) parts() (urls []node, user, password node) {
+func (d datasource) parts() (urls []node, user, password, site node) {
 	if _, isMap := d.value.(map[string]any); !isMap {
-		return []node{d.node}, node{}, node{}
+		return []node{d.node}, node{}, node{}, node{}
 	}
-	return append([]node{d.get("url")}, d.get("standby").items()...), d.get("username"), d.get("password")
+	return append([]node{d.get("url")}, d.get("standby").items()...), d.get("username"), d.get("password"), d.get("site")
+}
+
+var siteName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,63}$`)
+
+// SiteName returns the one spelling of a site's name.
+func SiteName(text string) (string, error) {
+	if text = strings.TrimSpace(text); !siteName.MatchString(text) {
+		return "", errors.New(`must be a site's name: 1 to 63 letters, digits, "-", "_" and "."`)
+	}
+	return strings.ToLower(text), nil
 }
 
 func (d *datasources) has(name string) bool {
@@ -119,8 +130,14 @@ func (d *datasources) resolve(use node) Endpoint {
 		use.fail("the datasource %q is not in %s%s, which has: %s", showKey(name), strings.Join(d.origins, " or "), suggest.Hint(name, names), cmp.Or(strings.Join(abridge(names), ", "), "none"))
 		return Endpoint{}
 	}
-	urls, user, password := entry.parts()
+	urls, user, password, site := entry.parts()
 	e := Endpoint{User: entry.refs.replace(user, false), Password: entry.refs.replace(password, false)}
+	if !site.blank() {
+		var err error
+		if e.Site, err = SiteName(entry.refs.replace(site, false)); err != nil {
+			site.fail("%v", err)
+		}
+	}
 	faults := len(use.f.errs)
 	for _, n := range urls {
 		e.URLs = append(e.URLs, strings.TrimSpace(entry.refs.replace(n.required(), true)))

@@ -2,6 +2,7 @@ package job
 
 import (
 	"net/url"
+	"strings"
 	"testing"
 )
 
@@ -73,5 +74,20 @@ func TestRefusedDatasources(t *testing.T) {
 		"shop: db2://a:hunter2@db/x":             "db2 is not supported",
 	} {
 		mustRefuse(t, job, usingShop(t, text), want)
+	}
+}
+
+func TestSites(t *testing.T) {
+	opts := usingShop(t, "shop: {url: 'mysql://a/d', site: ' EU-west_1.a '}\ntwin: {url: 'mysql://b/d', site: eu-WEST_1.a}\nfar: {url: 'mysql://c/d', site: 7}\nbare: mysql://d/d")
+	reader := func(other string) string {
+		return readerJob("mysqlreader", `column: ["*"], table: "t", connection: [{datasource: "shop"}, {datasource: "`+other+`"}]`)
+	}
+	same(t, mustLoad(t, reader("twin"), opts).Copies[0].Reader.Site(), "eu-west_1.a")
+	mustRefuse(t, reader("far"), opts, "its site is 7, and that of the first connection eu-west_1.a; a reader runs at one site")
+	mustRefuse(t, writerJob("mysqlwriter", `column: ["*"], table: "t", connection: [{datasource: "shop"}, {datasource: "bare"}]`), opts, "its site is none")
+	native, _ := mustConvert(t, reader("twin"), opts)
+	same(t, mustLoad(t, native, Options{}).Copies[0].Reader.Site(), "eu-west_1.a")
+	for _, name := range []string{"a b", "a/b", "é", strings.Repeat("a", 64)} {
+		mustRefuse(t, reader("shop"), usingShop(t, "shop: {url: 'mysql://a', site: '"+name+"'}"), "shop.site: must be a site's name")
 	}
 }

@@ -24,7 +24,7 @@ func everyKey(t testing.TB) string {
 }
 
 func TestNativeJob(t *testing.T) {
-	west := Endpoint{URLs: []string{"mysql://two", "mysql://three"}, User: "bob", Password: "007"}
+	west := Endpoint{URLs: []string{"mysql://two", "mysql://three"}, User: "bob", Password: "007", Site: "west-2"}
 	want := &Spec{
 		Name: "shop", Progress: Progress{Resume: true, Schema: "sync"}, DryRun: true, ReportInterval: time.Minute, Home: "mysql://a@one/own", LateEcho: 10 * time.Second,
 		Speed:      Speed{Channels: 8, BytesPerSecond: 1 << 20, RecordsPerSecond: 500, QueueBytes: 65536},

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -46,6 +47,7 @@ func (l *loader) sqlReader(kind string, p node) Reader {
 			entry.fail("some connections have a table and others a querySql; give all of them the same one of the two")
 		}
 		r.Connections = append(r.Connections, c)
+		refuseOtherSite(entry, r.Connections, reading)
 	}
 	if fetchesInBlocks(kind) {
 		r.FetchSize = int(p.get("fetchSize").integer(0, 1, math.MaxInt32))
@@ -90,6 +92,7 @@ func (l *loader) sqlWriter(kind string, p node) Writer {
 			c.Tables = l.tableNames(table.required(), writing)
 		}
 		w.Connections = append(w.Connections, c)
+		refuseOtherSite(entry, w.Connections, writing)
 	}
 	if mode := p.get("writeMode"); kind == KindDataFile {
 		w.Mode, w.Existing = Insert, fileMode(mode)
@@ -107,6 +110,14 @@ func (l *loader) sqlWriter(kind string, p node) Writer {
 		column.fail(`must be names, or "*" alone`)
 	}
 	return Writer{Kind: kind, SQL: w}
+}
+
+// refuseOtherSite is for the last of connections, which entry gives.
+func refuseOtherSite(entry node, connections []Connection, r role) {
+	if first, last := connections[0], connections[len(connections)-1]; first.Site != last.Site && len(first.URLs) > 0 && len(last.URLs) > 0 {
+		at := func(c Connection) string { return cmp.Or(c.Site, "none") }
+		entry.fail("its site is %s, and that of the first connection %s; a %s runs at one site, so give their datasources the same, or give each site a job", at(last), at(first), r)
+	}
 }
 
 func refuseRepeats(list node, columns []string) {

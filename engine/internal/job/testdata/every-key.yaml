@@ -10,7 +10,7 @@ error_limit: {fraction: 0.5}
 text: {time_zone: "+08:00", datetime_format: yyyyMMddHH, date_format: yyyyMMdd, time_format: HHmm, extra_formats: [yyMMdd], encoding: gbk}
 datasources:
   east: mysql://a@one/own
-  west: {url: "mysql://two", standby: ["mysql://three"], username: bob, password: 007}
+  west: {url: "mysql://two", standby: ["mysql://three"], username: bob, password: 007, site: West-2}
 pipelines:
   - from: east
     to: west
