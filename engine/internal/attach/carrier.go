@@ -43,7 +43,9 @@ func (c Counts) Plus(o Counts) Counts {
 // use, and its threads are shared among its callers.
 type Carrier struct {
 	options job.FileTransfer
+	// One of source and far is set.
 	source  *Source
+	far     FarFolder
 	target  *Target
 	threads *semaphore.Weighted
 	log     *slog.Logger
@@ -67,6 +69,10 @@ func (f Faults) Of(paths []string) (worst *Fault) {
 // Carry returns once each of paths, which are from [Paths], is durable in the target folder or has a fault.
 func (c *Carrier) Carry(ctx context.Context, paths []string) (Faults, error) {
 	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
+	seen, err := c.survey(ctx, paths)
+	if err != nil {
+		return nil, fmt.Errorf("look for files in %s: %w", c.options.From, err)
+	}
 	var mu sync.Mutex
 	faults := Faults{}
 	g, running := errgroup.WithContext(ctx)
@@ -76,7 +82,7 @@ func (c *Carrier) Carry(ctx context.Context, paths []string) (Faults, error) {
 		}
 		g.Go(func() error {
 			defer c.threads.Release(1)
-			err := c.carry(running, name)
+			err := c.carry(running, name, seen)
 			if fault, ok := errors.AsType[*Fault](err); ok {
 				mu.Lock()
 				defer mu.Unlock()
@@ -124,17 +130,18 @@ func (c *Carrier) warn(message string) {
 	}
 }
 
-func (c *Carrier) carry(ctx context.Context, name string) (err error) {
+func (c *Carrier) carry(ctx context.Context, name string, seen map[string]Sighting) (err error) {
 	for range tries {
-		if err = c.try(ctx, name); !errors.Is(err, errAgain) {
+		if err = c.try(ctx, name, seen); !errors.Is(err, ErrAgain) {
 			return err
 		}
+		seen = nil
 	}
 	return &Fault{Path: name, Reason: fmt.Sprintf("changed during each of %d copies; finish a file before its row is written", tries)}
 }
 
-func (c *Carrier) try(ctx context.Context, name string) error {
-	info, err := c.source.Stat(name)
+func (c *Carrier) try(ctx context.Context, name string, seen map[string]Sighting) error {
+	info, err := c.stat(ctx, name, seen)
 	if err != nil {
 		return err
 	}
@@ -157,7 +164,7 @@ func (c *Carrier) try(ctx context.Context, name string) error {
 }
 
 func (c *Carrier) send(ctx context.Context, name string, info Info, replace Policy) (Verdict, error) {
-	content, err := c.source.Open(name, info)
+	content, err := c.open(ctx, name, info)
 	if err != nil {
 		return Wanted, err
 	}
@@ -167,10 +174,18 @@ func (c *Carrier) send(ctx context.Context, name string, info Info, replace Poli
 
 // Release removes from the target folder, as far as the job's on_delete says, files that
 // their rows no longer list. Those rows are committed, so a failure is only a warning.
-func (c *Carrier) Release(paths []string) {
+func (c *Carrier) Release(ctx context.Context, paths []string) {
+	var seen map[string]Sighting
+	if c.options.OnDelete == job.MirrorFiles {
+		var err error
+		if seen, err = c.survey(ctx, paths); err != nil {
+			c.warn(fmt.Sprintf("cannot tell whether %s still has %d files that rows have let go, so they stay in %s: %v", c.options.From, len(paths), c.options.To, err))
+			return
+		}
+	}
 	var removed []string
 	for _, name := range paths {
-		if !c.removes(name) {
+		if !c.removes(ctx, name, seen) {
 			continue
 		}
 		if was, err := c.target.Remove(name); err != nil {
@@ -185,11 +200,11 @@ func (c *Carrier) Release(paths []string) {
 	}
 }
 
-func (c *Carrier) removes(name string) bool {
+func (c *Carrier) removes(ctx context.Context, name string, seen map[string]Sighting) bool {
 	if c.options.OnDelete != job.MirrorFiles {
 		return c.options.OnDelete == job.RemoveFiles
 	}
-	_, err := c.source.Stat(name)
+	_, err := c.stat(ctx, name, seen)
 	fault, ok := errors.AsType[*Fault](err)
 	return ok && fault.Missing
 }

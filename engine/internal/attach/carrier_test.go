@@ -139,7 +139,7 @@ func TestNoPathOrLinkLeadsOutside(t *testing.T) {
 		if fault := r.carries(Counts{}, name)[name]; fault == nil || fault.Missing || !strings.Contains(fault.Error(), want) {
 			t.Errorf("%s: %v, want %s", name, fault, want)
 		}
-		r.Release([]string{name})
+		r.Release(t.Context(), []string{name})
 	}
 	r.has("outside/a", "private")
 	if entries, _ := os.ReadDir(r.at("outside")); len(entries) != 1 || r.staged() != 0 {
@@ -191,7 +191,7 @@ func TestAFileThatChangesIsNotReadToItsEnd(t *testing.T) {
 		content, err := r.source.Open("a", info)
 		r.must(err)
 		r.write("from/a", text, year(2020))
-		if _, err := io.ReadAll(content); !errors.Is(err, errAgain) {
+		if _, err := io.ReadAll(content); !errors.Is(err, ErrAgain) {
 			t.Errorf("after %q was written: %v", text, err)
 		}
 		r.must(content.Close())
@@ -218,7 +218,7 @@ func TestRelease(t *testing.T) {
 		for _, name := range []string{"from/both", "to/both", "to/gone"} {
 			r.write(name, "x", year(2020))
 		}
-		r.Release([]string{"both", "gone", "never"})
+		r.Release(t.Context(), []string{"both", "gone", "never"})
 		r.has("to/both", want[0])
 		r.has("to/gone", want[1])
 		if removed := int64(2 - len(want[0]+want[1])); r.counts != (Counts{Removed: removed}) {

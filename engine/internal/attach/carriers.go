@@ -12,24 +12,15 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/job"
 )
 
-// FarFolders reads folders by way of workers at other sites. It is nil but on a cluster.
-type FarFolders interface {
-	Far(site string) bool
-}
-
 // Carriers has a Carrier for each different transfer of a pipeline's rules.
 type Carriers map[job.FileTransfer]*Carrier
 
 // Check refuses the folders of rules that cannot serve. It changes nothing.
-func Check(_ context.Context, pipeline job.Copy, _ FarFolders) error {
+func Check(ctx context.Context, pipeline job.Copy, sites FarFolders) error {
 	for _, transfer := range transfers(pipeline.Tables) {
-		source, err := OpenSource(transfer.From)
+		from, err := checkSource(ctx, transfer.From, farFolder(sites, pipeline, transfer))
 		if err != nil {
 			return err
-		}
-		from, err := source.root.Stat(".")
-		if err := errors.Join(err, source.Close()); err != nil {
-			return fmt.Errorf("files.from: %s: %w", transfer.From, err)
 		}
 		switch to, err := os.Stat(transfer.To); {
 		case err != nil: // it is created, or else that says what is wrong
@@ -40,6 +31,22 @@ func Check(_ context.Context, pipeline job.Copy, _ FarFolders) error {
 		}
 	}
 	return nil
+}
+
+// checkSource describes a folder, unless it is far.
+func checkSource(ctx context.Context, folder string, far FarFolder) (os.FileInfo, error) {
+	if far != nil {
+		return nil, errors.Join(far.Check(ctx), far.Close())
+	}
+	source, err := OpenSource(folder)
+	if err != nil {
+		return nil, err
+	}
+	from, err := source.root.Stat(".")
+	if err := errors.Join(err, source.Close()); err != nil {
+		return nil, fmt.Errorf("files.from: %s: %w", folder, err)
+	}
+	return from, nil
 }
 
 func transfers(rules []job.TableRule) (all []job.FileTransfer) {
@@ -54,20 +61,21 @@ func transfers(rules []job.TableRule) (all []job.FileTransfer) {
 
 // Open opens the folders of rules. owner is the same in each run of a pipeline, and differs
 // between pipelines. count is told, from any goroutine, what becomes of files.
-func Open(_ context.Context, pipeline job.Copy, _ FarFolders, owner string, log *slog.Logger, count func(Counts)) (Carriers, error) {
+func Open(_ context.Context, pipeline job.Copy, sites FarFolders, owner string, log *slog.Logger, count func(Counts)) (Carriers, error) {
 	all := Carriers{}
 	for _, transfer := range transfers(pipeline.Tables) {
-		source, err := OpenSource(transfer.From)
+		c := &Carrier{options: transfer, far: farFolder(sites, pipeline, transfer), threads: semaphore.NewWeighted(int64(transfer.Threads)), log: log, count: count}
+		var err error
+		if all[transfer] = c; c.far == nil {
+			c.source, err = OpenSource(transfer.From)
+		}
+		if err == nil {
+			c.target, err = OpenTarget(transfer.To, owner)
+		}
 		if err != nil {
 			all.Close()
 			return nil, err
 		}
-		target, err := OpenTarget(transfer.To, owner)
-		if err != nil {
-			all.Close()
-			return nil, errors.Join(err, source.Close())
-		}
-		all[transfer] = &Carrier{options: transfer, source: source, target: target, threads: semaphore.NewWeighted(int64(transfer.Threads)), log: log, count: count}
 	}
 	return all, nil
 }
@@ -75,6 +83,13 @@ func Open(_ context.Context, pipeline job.Copy, _ FarFolders, owner string, log 
 // Close lets go of the folders, which have nothing left to flush.
 func (all Carriers) Close() {
 	for _, c := range all {
-		_, _ = c.source.Close(), c.target.Close()
+		if c.far != nil {
+			_ = c.far.Close()
+		} else if c.source != nil {
+			_ = c.source.Close()
+		}
+		if c.target != nil {
+			_ = c.target.Close()
+		}
 	}
 }

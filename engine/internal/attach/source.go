@@ -13,8 +13,8 @@ import (
 // tick is the coarsest step of the clock that a kernel stamps files with.
 const tick = 10 * time.Millisecond
 
-// errAgain says that a copy was disturbed, and that another may succeed.
-var errAgain = errors.New("changed while it was copied")
+// ErrAgain says that a copy was disturbed, and that another may succeed.
+var ErrAgain = errors.New("changed while it was copied")
 
 // Info is what travels with a file's bytes.
 type Info struct {
@@ -65,7 +65,13 @@ func unreadable(err error, name string) error {
 
 // Open reads the file that [Source.Stat] has described as info. The reader fails in
 // place of ending if the file is no longer that, so what reaches its end is one version.
-func (s *Source) Open(name string, info Info) (io.ReadCloser, error) {
+func (s *Source) Open(name string, info Info) (io.ReadCloser, error) { return s.OpenAt(name, info, 0) }
+
+// OpenAt is Open for the rest of a file, from an offset on.
+func (s *Source) OpenAt(name string, info Info, offset int64) (io.ReadCloser, error) {
+	if _, err := clean(name); err != nil {
+		return nil, err
+	}
 	// A write in the same tick as the last would leave the time as it is, and never be noticed.
 	if age := time.Since(info.Modified); age >= 0 {
 		time.Sleep(tick - age)
@@ -76,7 +82,10 @@ func (s *Source) Open(name string, info Info) (io.ReadCloser, error) {
 		return nil, unreadable(err, name)
 	}
 	v := &version{file: file, info: info}
-	if err := v.check(); err != nil {
+	if err = v.check(); err == nil {
+		v.read, err = file.Seek(offset, io.SeekStart)
+	}
+	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return v, nil
@@ -92,7 +101,7 @@ type version struct {
 func (v *version) check() error {
 	stat, err := v.file.Stat()
 	if err == nil && (!stat.Mode().IsRegular() || !infoOf(stat).same(v.info)) {
-		return errAgain
+		return ErrAgain
 	}
 	return err
 }
@@ -101,7 +110,7 @@ func (v *version) Read(p []byte) (int, error) {
 	n, err := v.file.Read(p)
 	ended := errors.Is(err, io.EOF)
 	if v.read += int64(n); v.read > v.info.Size || ended && v.read < v.info.Size {
-		return n, errAgain
+		return n, ErrAgain
 	}
 	if ended {
 		if err := v.check(); err != nil {

@@ -132,7 +132,7 @@ func (t *Target) Put(ctx context.Context, name string, info Info, replace Policy
 		}
 		// Another run has swept the copy away, or removed the folder that it found empty.
 		if errors.Is(err, fs.ErrNotExist) {
-			err = errors.Join(errAgain, err)
+			err = errors.Join(ErrAgain, err)
 		}
 	}()
 	if err := t.stage(ctx, temporary, info, content); err != nil {

@@ -26,7 +26,8 @@ func (d *delivery) carryFiles(ctx context.Context) error {
 	for row := range b.Rows {
 		paths[row], refusals[row] = attach.Paths(b, row, listing.Columns, listing.Options.Separator)
 	}
-	faults, err := d.carriers[listing.Options.FileTransfer].Carry(ctx, slices.Concat(paths...))
+	carrier := d.carriers[listing.Options.FileTransfer]
+	faults, err := fetch(ctx, d.job, func() (attach.Faults, error) { return carrier.Carry(ctx, slices.Concat(paths...)) })
 	if err != nil {
 		return err
 	}

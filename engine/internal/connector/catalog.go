@@ -110,6 +110,12 @@ type Steadier interface {
 	Steady() bool
 }
 
+// Positional cuts some tables by where their rows lie. Such splits hold each row once only if one snapshot has all of them.
+type Positional interface {
+	// ByPosition connects to nothing.
+	ByPosition(Split) bool
+}
+
 // Marker reads a table incrementally.
 type Marker interface {
 	// Since is called before Splits for a table with [job.Incremental]. It narrows

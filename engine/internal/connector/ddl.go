@@ -41,7 +41,7 @@ type TableChange struct {
 	// Session has the settings of the source's session that bear on the result, as SQL assignments.
 	Session []string
 	// SQL returns the statements that make this change alone, under other names.
-	// There are none if all that it touches is left out.
+	// There are none if all that it touches is left out. It is good until the tail's next call, and may fail as that can.
 	SQL func(Naming) ([]string, error)
 }
 

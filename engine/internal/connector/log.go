@@ -111,13 +111,16 @@ type TailOptions struct {
 	// History is as of the position.
 	History []Entry
 	// Tracks picks the databases whose definitions are kept, and Wants the tables
-	// whose rows are given. They are called only from within Next and Part.
+	// whose rows are given. Wants refuses every table of a database that Tracks refuses. They
+	// are called only from within Tail, Next and Part, and their answers change only after a part with DDL.
 	Tracks func(database string) bool
 	Wants  func(table job.Name) bool
 	// Until, if set, ends the tail exactly there.
 	Until *Position
 	// Noted, if set, gets each note once, from within the Next that reaches its transaction.
 	Noted func(Note)
+	// Holds, unless 0, says that the caller calls the receipts of a [Prefetcher], and may have about so many bytes uncommitted.
+	Holds int
 }
 
 // Tail gives committed transactions, in order, each only once all of it has
@@ -136,6 +139,13 @@ type Tail interface {
 	// News grows whenever it passes anything but the bookkeeping of pipelines.
 	News() int64
 	io.Closer
+}
+
+// Prefetcher is a [Tail] that reads ahead at another site. It starts no transaction while too much is uncommitted.
+type Prefetcher interface {
+	// Receipt returns what any goroutine may call once all that has been given so far is committed or passed over.
+	// A caller that is left with nothing uncommitted must call one.
+	Receipt() func()
 }
 
 // TransactionID is unique in a log, and with GTIDs the same on a standby.

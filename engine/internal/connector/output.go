@@ -31,6 +31,9 @@ func NewOutput(sink Sink, b *hostabi.Batch, s *hostabi.Schema, maxRows, maxBytes
 // Resize changes the bounds of the batches to come.
 func (o *Output) Resize(maxRows, maxBytes int) { o.maxRows, o.maxBytes = maxRows, maxBytes }
 
+// Bounds returns them.
+func (o *Output) Bounds() (maxRows, maxBytes int) { return o.maxRows, o.maxBytes }
+
 // Columns returns where the next row goes. It is good until that row ends.
 func (o *Output) Columns() []hostabi.Column { return o.batch.Columns }
 
@@ -92,5 +95,6 @@ func (o *Output) Flush() error {
 	return nil
 }
 
-// Spare returns the empty batch that is left after a Flush, for reuse.
+// Spare returns the batch that is being filled, which after a Flush is empty and can be reused.
+// A reader whose rows come in batches may append them to it, and then calls Flush itself.
 func (o *Output) Spare() *hostabi.Batch { return o.batch }

@@ -86,6 +86,8 @@ func (a *applier) run(ctx context.Context, full <-chan *window, free chan<- *win
 		}
 		if err := a.apply(ctx, w); err != nil {
 			return err
+		} else if !w.open {
+			w.receipt()
 		}
 		a.meter.set(func(m *meter) {
 			if m.now.Buffered -= int64(w.bytes); !w.open && len(full) == 0 {
@@ -109,7 +111,7 @@ func (a *applier) apply(ctx context.Context, w *window) error {
 	if err != nil {
 		return a.reconsider(ctx, w, err)
 	}
-	a.end(w, lanes)
+	a.end(ctx, w, lanes)
 	return nil
 }
 
@@ -134,8 +136,8 @@ func (a *applier) begin(ctx context.Context, w *window) ([]*lane, error) {
 }
 
 // end is for once each of them has done its work.
-func (a *applier) end(w *window, lanes []*lane) {
-	a.releaseFiles(w)
+func (a *applier) end(ctx context.Context, w *window, lanes []*lane) {
+	a.releaseFiles(ctx, w)
 	if a.logLoad(w, len(lanes)); w.open {
 		return
 	}

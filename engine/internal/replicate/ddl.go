@@ -43,6 +43,8 @@ type reshaping struct {
 	events  []connector.Event
 	// refusals are why some of it cannot be done.
 	refusals []error
+	// unspelt is the lost connection that has kept a statement from being worded.
+	unspelt error
 	// touches says that it concerns a table of the job, and replans that one now needs a snapshot.
 	touches, replans bool
 }
@@ -121,8 +123,9 @@ func (s *reshaping) reshape(ctx context.Context) error {
 			return err
 		}
 	}
-	if !s.touches {
-		return nil
+	// A far source words the statements itself, and its silence is no refusal to be skipped.
+	if err := cmp.Or(s.unspelt, ctx.Err()); err != nil || !s.touches {
+		return err
 	}
 	shards.version++
 	if s.options.LoadLog != job.Silent || len(s.alterations) > 0 {

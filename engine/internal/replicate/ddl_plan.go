@@ -58,7 +58,7 @@ func (s *reshaping) awaitsOther(c *connector.TableChange) bool {
 		}
 	}
 	// Only the names matter here: a statement that cannot be written is refused when it is planned.
-	_, _ = c.SQL(connector.Naming{
+	_, _ = s.spell(c, connector.Naming{
 		Column: func(name string) string { return name },
 		Table:  func(name job.Name) (job.Name, bool) { named = append(named, name); return name, true },
 	})
@@ -228,7 +228,7 @@ func (s *reshaping) add(c *connector.TableChange, a connector.Alteration, old, r
 	if s.sameKind() {
 		var err error
 		a.Session, a.Stamp = c.Session, s.legs[cmp.Or(old, r)].stamp
-		a.Statements, err = c.SQL(connector.Naming{
+		a.Statements, err = s.spell(c, connector.Naming{
 			Column: func(name string) string { return targetColumn(name, r, old) },
 			Table: func(name job.Name) (job.Name, bool) {
 				switch picks := s.picks(name); {
@@ -251,6 +251,14 @@ func (s *reshaping) add(c *connector.TableChange, a connector.Alteration, old, r
 		}
 	}
 	s.alterations = append(s.alterations, a)
+}
+
+func (s *reshaping) spell(c *connector.TableChange, naming connector.Naming) ([]string, error) {
+	statements, err := c.SQL(naming)
+	if transient(err) {
+		s.unspelt = err
+	}
+	return statements, err
 }
 
 // firstToPass records that a shard has met an ALTER, and reports whether no other has run it yet.

@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"context"
 	"fmt"
 	"hash/maphash"
 	"slices"
@@ -32,7 +33,7 @@ type fileClaim struct {
 
 // releaseFiles is for a window that is written. Once that is committed too, it removes the
 // files that its rows have ceased to list, unless another row of the same commit lists them.
-func (a *applier) releaseFiles(w *window) {
+func (a *applier) releaseFiles(ctx context.Context, w *window) {
 	if len(a.carriers) == 0 {
 		return
 	}
@@ -57,7 +58,7 @@ func (a *applier) releaseFiles(w *window) {
 		}
 	}
 	for carrier, paths := range unwanted {
-		carrier.Release(paths)
+		carrier.Release(ctx, paths)
 	}
 	a.claims = claims{}
 }

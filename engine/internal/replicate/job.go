@@ -123,6 +123,12 @@ const idlePoll = 25 * time.Millisecond
 // none reads a change. What one has written is then in no other's log, unread.
 func (j *Job) awaitIdle(ctx context.Context) error {
 	for {
+		// A round that began within a backlog would be in vain, and each costs a far source a round trip.
+		for _, p := range j.pipelines {
+			if err := p.awaitRest(ctx); err != nil {
+				return err
+			}
+		}
 		before := j.activity()
 		for _, p := range j.pipelines {
 			if err := p.awaitEnd(ctx); err != nil {

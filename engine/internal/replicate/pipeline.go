@@ -242,6 +242,18 @@ func (p *pipeline) persist(ctx context.Context, step func() error) error {
 	}
 }
 
+// awaitRest waits until the pipeline has nothing in hand. It is for another goroutine.
+func (p *pipeline) awaitRest(ctx context.Context) error {
+	for {
+		var rested bool
+		if p.meter.set(func(m *meter) { rested = m.rested != nil }); rested {
+			return nil
+		} else if err := sleep(ctx, idlePoll/4); err != nil {
+			return err
+		}
+	}
+}
+
 // awaitEnd waits until the pipeline has rested at or after the present end of its log.
 // It is for another goroutine, and leaves lost connections to the pipeline's own.
 func (p *pipeline) awaitEnd(ctx context.Context) error {

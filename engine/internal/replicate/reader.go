@@ -107,7 +107,9 @@ func (p *pipeline) newReader(ctx context.Context, until *connector.Position, cha
 	for range load.InFlight {
 		r.free <- new(window)
 	}
-	r.tail, err = p.source.Tail(ctx, r.read, connector.TailOptions{History: p.state.History(), Tracks: p.tracks, Wants: r.wants, Until: until, Noted: r.noted})
+	r.tail, err = p.source.Tail(ctx, r.read, connector.TailOptions{
+		History: p.state.History(), Tracks: p.tracks, Wants: r.wants, Until: until, Noted: r.noted, Holds: max(load.BufferBytes, 1),
+	})
 	return r, err
 }
 
@@ -205,7 +207,7 @@ func (r *reader) rest(ctx context.Context, endless bool) error {
 	case r.window.empty() && r.worthSaving():
 		return r.send(ctx)
 	case r.window.empty():
-		if endless {
+		if r.receipt()(); endless {
 			r.meter.set(func(m *meter) { m.rested = new(r.read) })
 		}
 		return nil
@@ -216,6 +218,14 @@ func (r *reader) rest(ctx context.Context, endless bool) error {
 	default:
 		return r.send(ctx)
 	}
+}
+
+// receipt returns what to call once all that has been read so far is committed, or passed over.
+func (r *reader) receipt() func() {
+	if tail, ok := r.tail.(connector.Prefetcher); ok {
+		return tail.Receipt()
+	}
+	return func() {}
 }
 
 // worthSaving reports whether it is time to store a position that has only passed what the job does not want. One that
@@ -285,6 +295,7 @@ func (r *reader) send(ctx context.Context) error {
 	}
 	w.to, w.ahead, w.careful, w.early = r.read, maps.Clone(r.ahead), r.careful > 0, r.changed != nil
 	r.sent, r.saved, r.news, w.past = r.read, time.Now(), r.tail.News(), r.past
+	w.receipt = r.receipt()
 	r.meter.set(func(m *meter) {
 		m.now.Times.Throttled, m.now.Buffered = m.now.Times.Throttled+time.Since(start), m.now.Buffered+int64(w.bytes)
 	})

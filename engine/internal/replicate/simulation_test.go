@@ -385,7 +385,7 @@ func (s *simulation) apply(w *worker) (err error) {
 		return err
 	}
 	if w.left = slices.Delete(w.left, i, i+1); len(w.left) == 0 {
-		w.applier.end(w.window, w.lanes)
+		w.applier.end(s.ctx, w.window, w.lanes)
 		w.reader.free <- w.window
 		w.window = nil
 	}

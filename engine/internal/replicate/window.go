@@ -35,6 +35,8 @@ type window struct {
 	past    connector.Round
 	// crowded says that a parcel has as many transactions as a plugin can be told of.
 	crowded bool
+	// receipt tells the tail that it is committed.
+	receipt func()
 
 	byTable map[*table]*parcel
 	spare   []*parcel

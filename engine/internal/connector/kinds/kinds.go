@@ -58,11 +58,18 @@ func Writers() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(kinds)), func(name string) bool { return kinds[name].target == nil })
 }
 
+// Owns has a value of each type that a [connector.Definition.Own] may be of.
+func Owns() []any { return []any{postgres.Own()} }
+
+func far(r job.Reader, env connector.Env) bool { return env.Sites != nil && env.Sites.Far(r.Site()) }
+
 // NewSource returns the source for r, which has not connected yet.
 func NewSource(r job.Reader, env connector.Env) (connector.Source, error) {
 	k := table()[r.Kind]
 	if k.source == nil {
 		return nil, fmt.Errorf("there is no %s reader; this build has %v", r.Kind, Readers())
+	} else if far(r, env) {
+		return env.Sites.Source(r, env)
 	}
 	return k.source(r, env)
 }
@@ -80,6 +87,8 @@ func NewTarget(w job.Writer, env connector.Env) (connector.Target, error) {
 func NewLog(r job.Reader, env connector.Env) (connector.Log, error) {
 	if r.Kind != job.KindMySQL {
 		return nil, fmt.Errorf("the changes of a %s source cannot be followed, only those of MySQL and MariaDB", r.Kind)
+	} else if far(r, env) {
+		return env.Sites.Log(r, env)
 	}
 	l, err := mysql.NewLog(r, env)
 	if err != nil {

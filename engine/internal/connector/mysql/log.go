@@ -135,7 +135,7 @@ func (l *Log) Endpoint() job.Endpoint {
 		}
 	}
 	alone := fmt.Sprintf("mysql://%s/%s?%s", a.config.Addr, url.PathEscape(a.config.DBName), a.parameters)
-	return job.Endpoint{URLs: []string{strings.TrimSuffix(alone, "?")}, User: a.config.User, Password: a.config.Passwd}
+	return job.Endpoint{URLs: []string{strings.TrimSuffix(alone, "?")}, User: a.config.User, Password: a.config.Passwd, Site: endpoint.Site}
 }
 
 // Close ends the log's own sessions. A tail is closed by itself.

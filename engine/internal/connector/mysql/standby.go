@@ -206,7 +206,7 @@ func (t *Target) Endpoint() job.Endpoint {
 	if a.parameters != "" {
 		address += "?" + a.parameters
 	}
-	return job.Endpoint{URLs: []string{address}, User: a.config.User, Password: a.config.Passwd}
+	return job.Endpoint{URLs: []string{address}, User: a.config.User, Password: a.config.Passwd, Site: t.options.Connections[0].Site}
 }
 
 // choose returns the writable server whose progress is furthest: of equals, current or else the first.

@@ -31,6 +31,9 @@ type blueprint struct {
 	parents      []job.Name
 }
 
+// Own returns a value of the type that [connector.Definition.Own] has.
+func Own() any { return new(blueprint) }
+
 type columnPrint struct {
 	declared, collation, comment, identity string
 	// expression is its default, or its formula, which uses inputs.

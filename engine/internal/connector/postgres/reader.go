@@ -31,6 +31,9 @@ func (s *Source) Open(context.Context) (connector.Reader, error) {
 	return &reader{source: s, decoder: cell.NewDecoder(s.encoding)}, nil
 }
 
+// ByPosition implements [connector.Positional].
+func (*Source) ByPosition(s connector.Split) bool { return strings.HasPrefix(s.Range, position+" ") }
+
 func (r *reader) Read(ctx context.Context, s connector.Split, out *connector.Output) error {
 	t, after := r.source.tables[s.Table], ""
 	if s.After != "" {
@@ -42,7 +45,7 @@ func (r *reader) Read(ctx context.Context, s connector.Split, out *connector.Out
 	}
 	var stopped error
 	err := r.link.use(ctx, t.origin.server, func(c *session) error {
-		err := r.source.join(ctx, c, t, strings.HasPrefix(s.Range, position+" "))
+		err := r.source.join(ctx, c, t, r.source.ByPosition(s))
 		if err == nil {
 			stopped, err = r.stream(ctx, c, t, t.statement(s.Range, after), s.After, out)
 		}
