@@ -29,7 +29,7 @@ func nextCycle(state *journal.State) int {
 // reopen starts a cycle. For an incremental copy, the target forgets that preSql and postSql have run.
 func (c *copyRun) reopen(ctx context.Context, state *journal.State) error {
 	entries := []connector.Entry{c.record.Entry()}
-	if incremental(c.spec) {
+	if c.spec.Incremental() {
 		entries = append(entries, state.Deletions(journal.TargetPrefix)...)
 	}
 	return c.commit(ctx, entries...)
@@ -40,7 +40,7 @@ func (c *copyRun) reopen(ctx context.Context, state *journal.State) error {
 // whose write mode says what becomes of the rows that are there.
 func (c *copyRun) renewed(state *journal.State) map[string]bool {
 	renewed := map[string]bool{}
-	if !incremental(c.spec) {
+	if !c.spec.Incremental() || c.finished {
 		return renewed
 	}
 	truncated := c.truncated()
@@ -68,7 +68,7 @@ func (c *copyRun) truncated() map[string]bool {
 // forgotten the first, and in a dry run or a finished copy, which claim nothing.
 func (c *copyRun) sparing(state *journal.State) (w job.Writer, changed bool) {
 	w = c.writer
-	later := incremental(c.spec) && nextCycle(state) > 1
+	later := c.spec.Incremental() && nextCycle(state) > 1
 	if !later && !c.dry && !c.finished {
 		return w, false
 	}
@@ -116,7 +116,7 @@ func (c *copyRun) checkDestination(t *table) error {
 		return fmt.Errorf("%s is copied incrementally, which sends some rows twice: %s needs a primary or unique key among the copied columns, "+
 			"and the write mode upsert, replace or ignore", t.Name, t.record.Target)
 	}
-	if mode := c.mapped.Write(t.index).Mode; incremental(c.spec) && overwrites(mode) && len(d.Key) == 0 {
+	if mode := c.mapped.Write(t.index).Mode; c.spec.Incremental() && overwrites(mode) && len(d.Key) == 0 {
 		return fmt.Errorf("%s is copied again by each run, but %s has no key by which to %s its rows: give it one, or use the write mode truncate",
 			t.Name, t.record.Target, mode)
 	}

@@ -29,7 +29,7 @@ type TablePlan struct {
 func (j *Job) DryRun(ctx context.Context) ([]Plan, error) {
 	var plans []Plan
 	for i, c := range j.copies {
-		if c.dry = true; c.spec.Follow != nil {
+		if c.dry = true; c.spec.Follow != nil || !c.mine() {
 			continue
 		}
 		if err := errors.Join(c.rehearse(ctx), c.close()); err != nil {

@@ -9,7 +9,7 @@ import (
 )
 
 func (c *copyRun) openFolders(ctx context.Context) (err error) {
-	c.carriers, err = attach.Open(ctx, c.spec, c.job.folders, c.id, c.job.log, func(more attach.Counts) {
+	c.carriers, err = attach.Open(ctx, c.spec, c.job.cluster.Folders, c.id, c.job.log, func(more attach.Counts) {
 		c.job.tally.add(func(t *Totals) { t.Files = t.Files.Plus(more) })
 	})
 	return err

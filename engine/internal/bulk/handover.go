@@ -44,6 +44,8 @@ func NewSnapshot(ctx context.Context, spec job.Spec, opts Options, h Handover) (
 	follow := pipeline.Follow
 	pipeline.Follow = nil
 	spec.Copies, spec.Progress.Resume, spec.Progress.Restart = []job.Copy{pipeline}, true, false
+	// Only this process can read as of its position. Each snapshot claims anew, and the pipeline's own claim vouches for it.
+	opts.Token, opts.Crew, opts.Board = nil, nil, nil
 	j, err := newJob(ctx, &spec, opts, follow)
 	if err != nil {
 		return nil, err

@@ -37,15 +37,21 @@ type inlet struct {
 	spare    *hostabi.Batch
 }
 
-func (in *inlet) readAll(ctx context.Context, work <-chan *part) (err error) {
+func (in *inlet) readAll(ctx context.Context, next func(context.Context) (*part, error)) (err error) {
 	if in.reader, err = fetch(ctx, in.job, func() (connector.Reader, error) { return in.mapped.Source.Open(ctx) }); err != nil {
 		return err
 	}
 	defer in.job.hangUp(in.reader)
 	in.spare = new(hostabi.Batch)
-	for p := range work {
-		if err := in.read(ctx, p); err != nil {
+	for {
+		p, err := next(ctx)
+		if p != nil {
+			err = in.read(ctx, p)
+		}
+		if err != nil {
 			return err
+		} else if p == nil {
+			break
 		}
 	}
 	// After an error the queue stays open, so that the writer cannot take it for the end.

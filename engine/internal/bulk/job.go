@@ -20,6 +20,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/channel"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/crew"
 	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/mapping"
@@ -34,12 +35,24 @@ type Options struct {
 	// Plugins must stay open until the job has ended.
 	Plugins *plugin.Host
 	// Throttle, if set, holds the job beside its own rates, and may be changed while it runs.
-	Throttle *channel.Throttle
+	Throttle channel.Gate
+	Cluster
+	Hooks
+}
+
+// Cluster is what a job has on a worker. Its zero value is a machine by itself.
+type Cluster struct {
 	// Token and Sites are for [connector.Env], and Folders opens those of other sites.
 	Token   *connector.Token
 	Sites   connector.Sites
 	Folders attach.FarFolders
-	Hooks
+	// Crew finds the workers that take splits, up to Workers in all unless that is 0.
+	Crew    crew.Finder
+	Workers int
+	// Pace holds only the rows that pass through this process.
+	Pace channel.Gate
+	// Board says which pipelines are this process's.
+	Board *crew.Board
 }
 
 // Env is for the connectors of a job.
@@ -68,14 +81,16 @@ type Keeper interface {
 type Job struct {
 	spec      *job.Spec
 	env       connector.Env
-	folders   attach.FarFolders
+	cluster   Cluster
 	log       *slog.Logger
 	atStage   func(Stage)
 	retryTime time.Duration
 	copies    []*copyRun
 	filled    fillings
-	throttle  *channel.Throttle
-	tally     tally
+	// throttle holds the whole job, and gate what this process moves.
+	throttle, gate *channel.Throttle
+	tally          tally
+	overseer       overseer
 }
 
 // New checks everything about spec that needs no connection: the connectors'
@@ -89,16 +104,17 @@ func newJob(ctx context.Context, spec *job.Spec, opts Options, follow *job.Follo
 	j := &Job{
 		spec: spec, log: opts.Log, atStage: opts.AtStage, retryTime: cmp.Or(opts.RetryTime, defaultRetryTime),
 		env:      opts.Env(spec, follow),
-		folders:  opts.Folders,
+		cluster:  opts.Cluster,
 		filled:   fillings{},
 		throttle: channel.NewThrottle(spec.Speed.RecordsPerSecond, spec.Speed.BytesPerSecond).Under(opts.Throttle),
 	}
-	j.tally.limit, j.tally.log = spec.ErrorLimit, opts.Log
-	j.env.Progress.Resume = spec.Progress.Resume || spec.Progress.Restart || slices.ContainsFunc(spec.Copies, incremental)
+	j.gate, j.overseer = channel.NewThrottle(0, 0).Under(j.throttle).Under(opts.Pace), &j.tally
+	j.tally.limit, j.tally.log, j.cluster.Board = spec.ErrorLimit, opts.Log, cmp.Or(opts.Board, crew.Alone())
+	j.env.Progress.Resume = spec.Progress.Resume || spec.Progress.Restart || slices.ContainsFunc(spec.Copies, job.Copy.Incremental)
 	for i, id := range journal.JobIDs(spec) {
-		c := &copyRun{job: j, id: id, spec: spec.Copies[i]}
+		c := &copyRun{job: j, index: i, id: id, spec: spec.Copies[i]}
 		var err error
-		if incremental(c.spec) && !c.spec.Writer.Database() {
+		if c.spec.Incremental() && !c.spec.Writer.Database() {
 			err = errors.New("an incremental copy keeps its mark in the target, which must be a database")
 		} else {
 			c.mapping, err = mapping.Load(ctx, c.spec, j.env, opts.Plugins)
@@ -109,10 +125,6 @@ func newJob(ctx context.Context, spec *job.Spec, opts Options, follow *job.Follo
 		j.copies = append(j.copies, c)
 	}
 	return j, nil
-}
-
-func incremental(c job.Copy) bool {
-	return slices.ContainsFunc(c.Tables, func(r job.TableRule) bool { return r.Read.Incremental != nil })
 }
 
 // within says which copy an error is from, if the job has several.
@@ -140,15 +152,19 @@ func (j *Job) Run(ctx context.Context, keeper Keeper) error {
 		if c.spec.Follow != nil {
 			continue
 		}
-		err := c.plan(ctx)
-		if err == nil && !c.finished {
-			err = c.run(ctx)
-		}
-		if err := errors.Join(err, c.close()); err != nil {
+		if err := c.inTurn(ctx, c.planAndRun); err != nil {
 			return j.within(i, err)
 		}
 	}
 	return nil
+}
+
+func (c *copyRun) planAndRun(ctx context.Context) error {
+	err := c.plan(ctx)
+	if err == nil && !c.finished {
+		err = c.run(ctx)
+	}
+	return errors.Join(err, c.close())
 }
 
 // Totals returns the figures so far. It may be called during Run.

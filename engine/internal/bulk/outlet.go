@@ -14,6 +14,16 @@ import (
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
+// overseer is what a channel answers to: the run's tally, or in a hand the run's owner.
+type overseer interface {
+	keep(context.Context, dirty.Row) error
+	// checkLimit fails if the run is past its error limit, and sync makes the dirty rows so far last.
+	checkLimit(context.Context) error
+	sync(context.Context) error
+	// advance gives a part the state that it has committed.
+	advance(context.Context, *part, journal.Split) error
+}
+
 // outlet is the writing end of a channel: it throttles, transforms and writes.
 type outlet struct {
 	*copyRun
@@ -47,7 +57,7 @@ func (o *outlet) deliver(ctx context.Context, p parcel, b *hostabi.Batch) error 
 	t := p.part.table
 	if o.ledger != nil && !p.part.state.Loose && !p.part.abandoned() && !o.atomic(t) {
 		// Rows will be stored ahead of their entry, so a crash must find that they may be there.
-		opening := &delivery{outlet: o, parcel: parcel{part: p.part, after: string(p.part.state.After)}, batch: o.noRows(t)}
+		opening := &delivery{outlet: o, ctx: ctx, parcel: parcel{part: p.part, after: string(p.part.state.After)}, batch: o.noRows(t)}
 		if err := opening.store(ctx); err != nil {
 			return err
 		}
@@ -55,20 +65,28 @@ func (o *outlet) deliver(ctx context.Context, p parcel, b *hostabi.Batch) error 
 	if p.part.abandoned() {
 		return nil
 	}
-	d := &delivery{outlet: o, parcel: p}
+	d := &delivery{outlet: o, ctx: ctx, parcel: p}
 	if err := d.admit(ctx, b); err != nil {
 		return err
 	}
 	if err := d.transform(ctx, b); err != nil {
 		return fmt.Errorf("%s: %w", t.Name, err)
 	}
-	if err := o.job.tally.checkCount(); err != nil {
+	if err := o.job.overseer.checkLimit(ctx); err != nil {
 		return err
 	}
 	if err := d.store(ctx); err != nil {
 		return err
 	}
-	if ender, ok := o.target.(connector.TableEnder); ok && p.last && t.unwritten.Add(-1) == 0 {
+	if p.last && !o.job.helps() {
+		return o.endPart(ctx, t)
+	}
+	return nil
+}
+
+// endPart is for when one of t's has been written.
+func (c *copyRun) endPart(ctx context.Context, t *table) error {
+	if ender, ok := c.target.(connector.TableEnder); ok && t.unwritten.Add(-1) == 0 {
 		return ender.EndTable(ctx, t.index)
 	}
 	return nil
@@ -83,6 +101,8 @@ func (o *outlet) noRows(t *table) *hostabi.Batch {
 // delivery is one batch on its way from the queue into the target.
 type delivery struct {
 	*outlet
+	// ctx is for the calls that come back from a plugin or a writer.
+	ctx context.Context
 	parcel
 	// batch is after the plugins.
 	batch *hostabi.Batch
@@ -101,7 +121,7 @@ func (d *delivery) count(more journal.Counts) {
 
 func (d *delivery) admit(ctx context.Context, b *hostabi.Batch) error {
 	size, start := b.Size(), time.Now()
-	if err := d.job.throttle.Wait(ctx, b.Rows, size); err != nil {
+	if err := d.job.gate.Wait(ctx, b.Rows, size); err != nil {
 		return err
 	}
 	d.job.tally.add(func(t *Totals) { t.Throttled += time.Since(start) })
@@ -129,7 +149,7 @@ func (d *delivery) transform(ctx context.Context, b *hostabi.Batch) (err error) 
 }
 
 func (d *delivery) keep(row dirty.Row) error {
-	err := d.job.tally.keep(row)
+	err := d.job.overseer.keep(d.ctx, row)
 	if err == nil {
 		d.counts.Dirty++
 	}

@@ -17,6 +17,7 @@ import (
 // copyRun is one reader, its plugins and one writer.
 type copyRun struct {
 	job     *Job
+	index   int
 	spec    job.Copy
 	mapping *mapping.Copy
 	// id names its progress in the target.
@@ -27,11 +28,11 @@ type copyRun struct {
 
 	// The rest is set by plan.
 	mapped *mapping.Tables
-	// writer is mapped's, but for what earlier copies have written.
-	writer  job.Writer
-	tables  []*table
-	target  connector.Target
-	writing connector.Plan
+	// writer is mapped's, but for what earlier copies have written, and opened is the one that target has.
+	writer, opened job.Writer
+	tables         []*table
+	target         connector.Target
+	writing        connector.Plan
 	// ledger is nil unless the copy keeps progress, and record is then its own entry.
 	ledger connector.Ledger
 	record journal.Copy
@@ -49,17 +50,11 @@ func (c *copyRun) resumable() bool {
 
 // plan finds every fault that it can while no row or table has been changed.
 func (c *copyRun) plan(ctx context.Context) (err error) {
-	if err := c.job.retry(ctx, transient, func() error { return attach.Check(ctx, c.spec, c.job.folders) }); err != nil {
-		return err
-	}
-	if c.mapped, err = fetch(ctx, c.job, func() (*mapping.Tables, error) { return c.mapping.Resolve(ctx) }); err != nil {
+	if err := c.resolve(ctx); err != nil {
 		return err
 	}
 	if err := c.tryGauge(ctx); err != nil {
 		return err
-	}
-	for i, input := range c.mapped.Inputs {
-		c.tables = append(c.tables, &table{Table: input, index: i, uncut: true})
 	}
 	c.job.tally.add(func(t *Totals) {
 		t.Tables, t.NotCopied = t.Tables+len(c.tables), append(t.NotCopied, c.mapped.NotCopied...)
@@ -93,6 +88,20 @@ func (c *copyRun) plan(ctx context.Context) (err error) {
 	return nil
 }
 
+// resolve finds the source's tables.
+func (c *copyRun) resolve(ctx context.Context) (err error) {
+	if err := c.job.retry(ctx, transient, func() error { return attach.Check(ctx, c.spec, c.job.cluster.Folders) }); err != nil {
+		return err
+	}
+	if c.mapped, err = fetch(ctx, c.job, func() (*mapping.Tables, error) { return c.mapping.Resolve(ctx) }); err != nil {
+		return err
+	}
+	for i, input := range c.mapped.Inputs {
+		c.tables = append(c.tables, &table{Table: input, index: i, uncut: true})
+	}
+	return nil
+}
+
 // openTarget replaces the target with a new one.
 func (c *copyRun) openTarget(w job.Writer) error {
 	target, err := kinds.NewTarget(w, c.job.env)
@@ -102,7 +111,7 @@ func (c *copyRun) openTarget(w job.Writer) error {
 	if c.target != nil {
 		c.job.hangUp(c.target)
 	}
-	c.target = target
+	c.target, c.opened = target, w
 	if !c.resumable() {
 		return nil
 	}

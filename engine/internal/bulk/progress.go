@@ -1,6 +1,10 @@
 package bulk
 
-import "github.com/millrace-sync/millrace/engine/internal/bulk/journal"
+import (
+	"context"
+
+	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
+)
 
 // TableProgress is how far a table has come, earlier runs included.
 type TableProgress struct {
@@ -42,7 +46,7 @@ func (t *tally) survey(tables []*table) {
 }
 
 // advance gives a part the state that it has committed.
-func (t *tally) advance(p *part, to journal.Split) {
+func (t *tally) advance(_ context.Context, p *part, to journal.Split) error {
 	t.add(func(*Totals) {
 		now := &p.table.progress
 		if now.Counts = now.Minus(p.state.Counts).Plus(to.Counts); to.Done && !p.state.Done {
@@ -50,4 +54,5 @@ func (t *tally) advance(p *part, to journal.Split) {
 		}
 	})
 	p.state = to
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/crew"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
 )
@@ -82,7 +83,9 @@ func (c *copyRun) cannotRestart(t *table, cause error) error {
 
 // spoil gives up on t for this pass, if it can start again in the next.
 func (c *copyRun) spoil(t *table, cause error) error {
-	if err := c.checkRestart(t); err != nil {
+	if c.job.helps() {
+		return fmt.Errorf("%w: %w", crew.ErrAgain, cause)
+	} else if err := c.checkRestart(t); err != nil {
 		return errors.Join(cause, c.cannotRestart(t, err))
 	}
 	if !t.spoiled.Swap(true) {

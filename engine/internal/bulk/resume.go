@@ -21,12 +21,14 @@ func (c *copyRun) resume(ctx context.Context) error {
 		t.id, t.record = ids[i], records[i]
 	}
 	c.record = journal.Copy{Cycle: 1, PreSQL: journal.Digest(c.spec.Writer.SQL.PreSQL), Source: journal.SourceID(c.spec.Reader), Occasion: c.job.spec.Progress.Occasion}
-	first := c == c.job.copies[slices.IndexFunc(c.job.copies, (*copyRun).resumable)]
-	if p := c.job.spec.Progress; p.Restart || p.Afresh && c.handover == nil {
+	first := c.first()
+	if c.restarts() {
 		if c.dry {
 			return nil
 		} else if first {
 			if err := c.restartJob(ctx); err != nil {
+				return err
+			} else if err := c.job.cluster.Board.Post(ctx, restartedKey, true); err != nil {
 				return err
 			}
 		}
@@ -35,7 +37,7 @@ func (c *copyRun) resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if state.Copy == nil && first && !c.dry && c.job.Totals().Dirty == 0 && !slices.ContainsFunc(c.job.copies, (*copyRun).follows) {
+	if state.Copy == nil && first && !c.dry && c.job.tally.whole().Dirty == 0 && !slices.ContainsFunc(c.job.copies, (*copyRun).follows) {
 		if err := c.job.tally.keeper.Clear(); err != nil {
 			return err
 		}
@@ -54,6 +56,16 @@ func (c *copyRun) resume(ctx context.Context) error {
 	}
 	c.inherit(state)
 	return nil
+}
+
+// first reports whether it is the job's first copy that keeps progress.
+func (c *copyRun) first() bool {
+	return c.index == slices.IndexFunc(c.job.copies, (*copyRun).resumable)
+}
+
+func (c *copyRun) restarts() bool {
+	p := c.job.spec.Progress
+	return p.Restart || p.Afresh && c.handover == nil
 }
 
 // claim looks before it fences, so that a run which will be refused harms no other.
@@ -134,7 +146,7 @@ func (c *copyRun) change(state *journal.State) string {
 	}
 	// preSql may be mended until rows follow it, which in an incremental copy they do anew in each cycle.
 	for _, stored := range state.Tables {
-		if state.Copy.PreSQL != c.record.PreSQL && (stored.Cycle == nextCycle(state) || !incremental(c.spec)) {
+		if state.Copy.PreSQL != c.record.PreSQL && (stored.Cycle == nextCycle(state) || !c.spec.Incremental()) {
 			return "its preSql differs"
 		}
 	}
@@ -198,8 +210,13 @@ func (c *copyRun) reordered(ctx context.Context, stored *journal.Copy) (bool, er
 }
 
 func (c *copyRun) nothingLeft(state *journal.State) bool {
-	return state.Copy != nil && state.Copy.Done && !incremental(c.spec) && c.handover == nil &&
+	return state.Copy != nil && state.Copy.Done && (!c.spec.Incremental() || c.ours(state)) && c.handover == nil &&
 		!slices.ContainsFunc(c.tables, func(t *table) bool { return !state.Done(t.id) })
+}
+
+// ours reports whether an earlier process of this very run has stored state.
+func (c *copyRun) ours(state *journal.State) bool {
+	return state.Copy != nil && c.job.spec.Progress.Continues(state.Copy.Occasion)
 }
 
 // inherit gives each table its stored progress.
@@ -239,8 +256,12 @@ func (c *copyRun) inherit(state *journal.State) {
 			earlier = earlier.Plus(p.state.Counts)
 		}
 	}
+	if c.record.Found = earlier; c.ours(state) {
+		c.record.Found = state.Copy.Found
+	}
 	c.job.tally.add(func(t *Totals) {
-		if t.Earlier = t.Earlier.Plus(earlier); c.finished {
+		t.Earlier, t.Found = t.Earlier.Plus(earlier), t.Found.Plus(c.record.Found)
+		if c.finished && !c.ours(state) {
 			t.FinishedBefore++
 		}
 	})
@@ -259,7 +280,7 @@ func (c *copyRun) inherit(state *journal.State) {
 // --resume cannot take the old record of one for this run's.
 func (c *copyRun) restartJob(ctx context.Context) error {
 	entries, err := fetch(ctx, c.job, func() ([]connector.Entry, error) { return c.ledger.Entries(ctx, c.id, "") })
-	if state, _ := journal.Open(entries); err != nil || state != nil && state.Copy != nil && c.job.spec.Progress.Continues(state.Copy.Occasion) {
+	if state, _ := journal.Open(entries); err != nil || state != nil && c.ours(state) {
 		return err
 	}
 	if len(entries) > 0 {
@@ -271,9 +292,14 @@ func (c *copyRun) restartJob(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, other := range slices.Backward(c.job.copies) {
-		if other.resumable() {
-			if err := other.forget(ctx); err != nil {
+	return c.job.forget(ctx)
+}
+
+// forget is for the copies of this process, but for those that the run itself has begun.
+func (j *Job) forget(ctx context.Context) error {
+	for _, c := range slices.Backward(j.copies) {
+		if c.resumable() && c.mine() {
+			if err := c.forget(ctx); err != nil {
 				return err
 			}
 		}
@@ -293,7 +319,7 @@ func (c *copyRun) forget(ctx context.Context) error {
 	}
 	return c.job.retry(ctx, transient, func() error {
 		entries, err := ledger.Entries(ctx, c.id, "")
-		if err != nil || len(entries) == 0 {
+		if state, _ := journal.Open(entries); err != nil || len(entries) == 0 || state != nil && c.ours(state) {
 			return err
 		}
 		if err := ledger.Claim(ctx, c.id); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/channel"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/crew"
 	"github.com/millrace-sync/millrace/engine/internal/mapping"
 )
 
@@ -60,7 +61,7 @@ func (c *copyRun) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := errors.Join(t.checkCount(), t.checkFraction()); err != nil {
+	if err := errors.Join(t.checkLimit(ctx), t.checkFraction()); err != nil {
 		return err
 	}
 	return c.finish(ctx)
@@ -138,31 +139,48 @@ func (c *copyRun) work() (parts []*part) {
 
 // pass takes each part to its end, or abandons it.
 func (c *copyRun) pass(ctx context.Context, parts []*part, first bool) error {
-	channels := min(c.job.spec.Speed.Channels, len(parts))
-	if c.handover != nil {
-		if err := c.pin(ctx, channels, first); err != nil {
-			return err
-		}
-	} else if source, ok := c.mapped.Source.(connector.Snapshotter); ok && first {
-		if err := c.job.retry(ctx, transient, func() error { return source.Snapshot(ctx, channels) }); err != nil {
-			return err
-		}
-	} else if ok && !c.mapped.Reader.SQL.NoSnapshot {
-		c.job.log.Warn("the rows that are copied again are read as of now, which is later than the snapshot")
-	}
-	work := make(chan *part, len(parts))
 	for _, t := range c.tables {
 		t.unwritten.Store(int32(len(t.pending())))
 	}
-	for _, p := range parts {
-		work <- p
+	return c.spread(ctx, parts, first, func(ctx context.Context, lanes int, take crew.Take) error {
+		if err := c.snapshot(ctx, lanes, first); err != nil {
+			return err
+		}
+		return c.move(ctx, lanes, min(c.job.spec.Speed.Channels, len(parts)), func(ctx context.Context, lane int) (*part, error) {
+			if item, ok := take(ctx, lane); ok {
+				return parts[item], nil
+			}
+			return nil, ctx.Err()
+		})
+	})
+}
+
+func (c *copyRun) snapshot(ctx context.Context, readers int, first bool) error {
+	if c.handover != nil {
+		return c.pin(ctx, readers, first)
+	} else if source, ok := c.mapped.Source.(connector.Snapshotter); ok && first {
+		return c.job.retry(ctx, transient, func() error { return source.Snapshot(ctx, readers) })
+	} else if c.hasMoment() {
+		c.job.log.Warn("the rows that are copied again are read as of now, which is later than the snapshot")
 	}
-	close(work)
+	return nil
+}
+
+// hasMoment reports whether the source is read by a snapshot.
+func (c *copyRun) hasMoment() bool {
+	_, ok := c.mapped.Source.(connector.Snapshotter)
+	return ok && !c.mapped.Reader.SQL.NoSnapshot
+}
+
+// move runs some of the copy's channels, each until next gives it no part.
+func (c *copyRun) move(ctx context.Context, lanes, channels int, next func(ctx context.Context, lane int) (*part, error)) error {
 	g, ctx := errgroup.WithContext(ctx)
-	for range channels {
+	for lane := range lanes {
 		queue := channel.NewQueue[parcel](c.job.spec.Speed.QueueBytes)
 		in, out := &inlet{copyRun: c, queue: queue, channels: channels}, &outlet{copyRun: c}
-		g.Go(func() error { return in.readAll(ctx, work) })
+		g.Go(func() error {
+			return in.readAll(ctx, func(ctx context.Context) (*part, error) { return next(ctx, lane) })
+		})
 		g.Go(func() error { return out.writeAll(ctx, queue) })
 	}
 	return g.Wait()
@@ -173,5 +191,5 @@ func (c *copyRun) batchBounds(t *table, channels int) (rows, bytes int) {
 	if len(c.mapped.Plugins[t.index]) > 0 {
 		bytes = min(bytes, pluginBatchBytes)
 	}
-	return c.job.throttle.Batch(rows, bytes, channels)
+	return c.job.gate.Batch(rows, bytes, channels)
 }

@@ -48,7 +48,7 @@ func (c *copyRun) noteFillings() {
 			name := strings.ToLower(d.Place.Name.Table)
 			j.filled[name] = append(j.filled[name], filling{
 				copy: number, place: d.Place,
-				fresh: c.mapped.Write(t.index).Existing != job.KeepRows, cycled: incremental(c.spec) && truncated[t.record.Target],
+				fresh: c.mapped.Write(t.index).Existing != job.KeepRows, cycled: c.spec.Incremental() && truncated[t.record.Target],
 			})
 		}
 	}
@@ -74,7 +74,7 @@ func (c *copyRun) sharing(ctx context.Context) (job.Writer, error) {
 		case write.Existing == job.TruncateRows:
 			return w, fmt.Errorf("truncating %s would delete the rows that pipeline %d writes to it: give `write: truncate` only to the first pipeline "+
 				"that fills a table, and `write: append` to this one. To delete those rows on purpose, use pre_sql", place.Name, first.copy)
-		case first.cycled && (!incremental(c.spec) || c.mapped.Read(i).Incremental != nil || !overwrites(write.Mode)):
+		case first.cycled && (!c.spec.Incremental() || c.mapped.Read(i).Incremental != nil || !overwrites(write.Mode)):
 			return w, fmt.Errorf("pipeline %d empties %s in each run, and this one would not write its rows again: "+
 				"give that table `write: upsert` in both", first.copy, place.Name)
 		case first.fresh:

@@ -113,16 +113,10 @@ var ErrNoLedger = errors.New("the job writes to no database that keeps progress,
 func (j *Job) eachLedger(use func(i int, ledger connector.Ledger) error) error {
 	none := ErrNoLedger
 	for i, c := range j.copies {
-		w := c.spec.Writer
-		if w.SQL == nil {
+		if c.spec.Writer.SQL == nil {
 			continue
 		}
-		// A native job may create its database, which then need not exist yet.
-		w.SQL = new(*w.SQL)
-		for _, rule := range c.spec.Tables {
-			w.SQL.Writes = append(w.SQL.Writes, job.TableWrite{Create: rule.Write.Create})
-		}
-		target, err := kinds.NewTarget(w, j.env)
+		target, err := NewLedger(c.spec, j.env)
 		if err != nil {
 			return j.within(i, err)
 		}
@@ -134,4 +128,15 @@ func (j *Job) eachLedger(use func(i int, ledger connector.Ledger) error) error {
 		}
 	}
 	return none
+}
+
+// NewLedger returns a pipeline's target, whose writer must have SQL, for its system tables alone.
+func NewLedger(c job.Copy, env connector.Env) (connector.Target, error) {
+	w := c.Writer
+	// A native job may create its database, which then need not exist yet.
+	w.SQL = new(*w.SQL)
+	for _, rule := range c.Tables {
+		w.SQL.Writes = append(w.SQL.Writes, job.TableWrite{Create: rule.Write.Create})
+	}
+	return kinds.NewTarget(w, env)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/crew"
 )
 
 // verdict is what became of a write whose connection was lost.
@@ -65,7 +66,7 @@ func (d *delivery) settle(outcome connector.Outcome) (entries []connector.Entry,
 		return nil, err
 	}
 	if d.counts.Dirty > 0 {
-		if err := errors.Join(d.job.tally.keeper.Sync(), d.job.tally.checkCount()); err != nil {
+		if err := errors.Join(d.job.overseer.sync(d.ctx), d.job.overseer.checkLimit(d.ctx)); err != nil {
 			return nil, err
 		}
 	}
@@ -93,13 +94,13 @@ func written(o connector.Outcome) journal.Counts {
 
 func (d *delivery) committed(outcome connector.Outcome) error {
 	err := d.keepRefused(outcome)
-	d.job.tally.advance(d.part, d.next(outcome))
+	next := d.next(outcome)
 	d.count(written(outcome))
-	if err != nil {
+	if err := errors.Join(err, d.job.overseer.advance(d.ctx, d.part, next)); err != nil {
 		return err
 	}
 	d.job.reach(AfterCommit)
-	return d.job.tally.checkCount()
+	return d.job.overseer.checkLimit(d.ctx)
 }
 
 // judge waits for the target to come back, and finds out what a failed write did.
@@ -119,7 +120,7 @@ func (d *delivery) judge(ctx context.Context, waited *outage, cause error) (verd
 	state, err := d.stored(ctx, journal.TableKey(t.id))
 	if err != nil {
 		return 0, err
-	} else if !t.recordedIn(state) {
+	} else if !t.recordedIn(state) && !d.job.helps() { // the owner's audit tells
 		return 0, recordLost(t)
 	}
 	if state, err = d.stored(ctx, d.part.key()); err != nil {
@@ -128,6 +129,8 @@ func (d *delivery) judge(ctx context.Context, waited *outage, cause error) (verd
 	switch commits := state.Splits[d.part.key()].Commits; {
 	case unsettled(cause) && commits == d.part.state.Commits+1:
 		return wasStored, nil
+	case commits != d.part.state.Commits && d.job.helps():
+		return 0, fmt.Errorf("%w: %w", crew.ErrAgain, cause)
 	case commits != d.part.state.Commits:
 		d.part.lost.Store(true)
 		return abandon, nil

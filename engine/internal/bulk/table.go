@@ -36,6 +36,8 @@ type part struct {
 	state, inherited journal.Split
 	// lost says that the target's ledger no longer agrees with state.
 	lost atomic.Bool
+	// given is the split in a hand, whose tables have none.
+	given *connector.Split
 }
 
 func (p *part) key() string { return journal.SplitKey(p.table.id, p.number) }
@@ -45,7 +47,12 @@ func (p *part) abandoned() bool { return p.lost.Load() || p.table.spoiled.Load()
 
 // remainder returns what is still to be read.
 func (p *part) remainder() connector.Split {
-	s := p.table.splits[p.number]
+	var s connector.Split
+	if p.given != nil {
+		s = *p.given
+	} else {
+		s = p.table.splits[p.number]
+	}
 	s.After, s.Rows = string(p.state.After), max(0, s.Rows-p.state.Read)
 	return s
 }

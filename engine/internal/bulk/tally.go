@@ -1,50 +1,19 @@
 package bulk
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/attach"
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
-	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/mapping"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
 )
-
-// Totals are a job's figures. After a run that succeeded, and whose plugins
-// multiply no rows, Read is Written + Skipped + Filtered + Dirty.
-type Totals struct {
-	// Counts are of this run, and Earlier of the runs that it continues.
-	journal.Counts
-	Earlier journal.Counts
-	// Expected is an estimate of what Read will come to, or 0 if there is none.
-	Expected int64
-	// Transformed counts the rows that entered the first plugin.
-	Transformed int64
-	// The times are summed over the channels, and overlap.
-	Reading, Writing, Throttled time.Duration
-	// Plugins has each plugin of each copy so far. A channel adds its share when it ends.
-	Plugins []plugin.Stats
-	// Files are those that the rows refer to.
-	Files attach.Counts
-
-	// Tables counts the source's tables, queries and files.
-	Tables    int
-	NotCopied []connector.Object
-	// FinishedBefore counts the copies that earlier runs had finished.
-	FinishedBefore int
-	// Paused is why no rows are moving now, or "".
-	Paused string
-	// Retries counts the lost connections that the run has waited for.
-	Retries int
-	// Unaudited says that a target was among them, with no ledger to show that it kept every commit.
-	Unaudited bool
-}
 
 // LimitError says that a run had more dirty rows than its job tolerates.
 type LimitError struct{ message string }
@@ -63,7 +32,9 @@ type tally struct {
 	mu     sync.Mutex
 	totals Totals
 	// before is the totals when the current copy began.
-	before    Totals
+	before Totals
+	// elsewhere counts the rows of the copies that other sites have run.
+	elsewhere journal.Counts
 	lastDirty string
 	tables    []*table
 }
@@ -130,7 +101,15 @@ func (t *tally) addPlugins(stats []plugin.Stats) {
 	})
 }
 
-func (t *tally) keep(row dirty.Row) error {
+// whole counts the rows of every run and site.
+func (t *tally) whole() (all journal.Counts) {
+	t.add(func(now *Totals) { all = now.Plus(now.Earlier).Plus(t.elsewhere) })
+	return all
+}
+
+func (t *tally) sync(context.Context) error { return t.keeper.Sync() }
+
+func (t *tally) keep(_ context.Context, row dirty.Row) error {
 	if err := t.keeper.Keep(row); err != nil {
 		return err
 	}
@@ -153,12 +132,12 @@ func stageName(stage string) string {
 // wouldExceed reports whether more dirty rows would pass the limit.
 func (t *tally) wouldExceed(more int) (exceeds bool) {
 	t.add(func(now *Totals) {
-		exceeds = t.limit.Records != nil && now.Earlier.Dirty+now.Dirty+int64(more) > *t.limit.Records
+		exceeds = t.limit.Records != nil && t.elsewhere.Dirty+now.Earlier.Dirty+now.Dirty+int64(more) > *t.limit.Records
 	})
 	return exceeds
 }
 
-func (t *tally) checkCount() (err error) {
+func (t *tally) checkLimit(context.Context) (err error) {
 	if !t.wouldExceed(0) {
 		return nil
 	}
@@ -177,8 +156,7 @@ func (t *tally) checkCount() (err error) {
 
 // checkFraction is for the end of a copy, since until then good rows may yet dilute the bad.
 func (t *tally) checkFraction() error {
-	now := t.snapshot()
-	all := now.Plus(now.Earlier)
+	all := t.whole()
 	if most := t.limit.Fraction; most != nil && all.Dirty > 0 && float64(all.Dirty)/float64(all.Read) > *most {
 		return &LimitError{fmt.Sprintf("%d of %d rows are dirty, which is more than the error limit of %g", all.Dirty, all.Read, *most)}
 	}

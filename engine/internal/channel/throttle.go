@@ -14,12 +14,18 @@ const (
 	catchUp = 500 * time.Millisecond
 )
 
+// Gate holds batches to some rate, as a [Throttle] does.
+type Gate interface {
+	Wait(ctx context.Context, rows, bytes int) error
+	Batch(rows, bytes, channels int) (int, int)
+}
+
 // Throttle holds all of a job's channels to one rate of rows and one of bytes.
 // It starts with no allowance, so n rows at r a second take n/r seconds, however
 // small n is.
 type Throttle struct {
-	// outer, if set, holds it too.
-	outer *Throttle
+	// outer hold it too.
+	outer []Gate
 
 	mu          sync.Mutex
 	rows, bytes float64
@@ -36,9 +42,11 @@ func NewThrottle(rows, bytes float64) *Throttle {
 	return &Throttle{rows: rows, bytes: bytes, changed: make(chan struct{})}
 }
 
-// Under has t wait for another throttle too, unless that is nil, and returns t.
-func (t *Throttle) Under(outer *Throttle) *Throttle {
-	t.outer = outer
+// Under has t wait at another gate too, unless that is nil, and returns t.
+func (t *Throttle) Under(outer Gate) *Throttle {
+	if outer != nil {
+		t.outer = append(t.outer, outer)
+	}
 	return t
 }
 
@@ -54,8 +62,8 @@ func (t *Throttle) SetRates(rows, bytes float64) {
 
 // Batch lowers the bounds of a batch to suit the rates.
 func (t *Throttle) Batch(rows, bytes, channels int) (int, int) {
-	if t.outer != nil {
-		rows, bytes = t.outer.Batch(rows, bytes, channels)
+	for _, outer := range t.outer {
+		rows, bytes = outer.Batch(rows, bytes, channels)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -114,8 +122,10 @@ func (t *Throttle) Wait(ctx context.Context, rows, bytes int) error {
 			return ctx.Err()
 		}
 	}
-	if t.outer != nil {
-		return t.outer.Wait(ctx, rows, bytes)
+	for _, outer := range t.outer {
+		if err := outer.Wait(ctx, rows, bytes); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -74,6 +74,9 @@ Exit status: 0 done, 1 the run failed or was stopped, 2 a wrong call.`,
 			if err := flags.check(a, localPath(args[0]), localPath(args[1])); err != nil {
 				return err
 			}
+			if err := flags.cluster.check(false); err != nil {
+				return err
+			}
 			return flags.execute(cmd.Context(), a, "copy", func() (*job.Spec, error) {
 				copying, err := what.options()
 				if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace-sync/millrace/engine/internal/job"
+	"github.com/millrace-sync/millrace/engine/internal/replicate"
 	"github.com/millrace-sync/millrace/engine/internal/runner"
 )
 
@@ -35,11 +36,11 @@ func (f *followFlags) apply(spec *job.Spec) error {
 	return nil
 }
 
-func (a *app) showFollowing(r runner.Job) (stop func()) {
+func (a *app) showFollowing(spec *job.Spec, totals func() []replicate.Totals) (stop func()) {
 	// Otherwise a closed pipe would kill the process, with no summary and no last save.
 	brokenPipe := make(chan os.Signal, 1)
 	signal.Notify(brokenPipe, syscall.SIGPIPE)
-	hide := a.console.ShowFollowing(r.Followers.Totals, r.Spec.ReportInterval, r.Spec.Prints() || r.Spec.DryRun)
+	hide := a.console.ShowFollowing(totals, spec.ReportInterval, spec.Prints() || spec.DryRun)
 	return func() { hide(); signal.Stop(brokenPipe) }
 }
 

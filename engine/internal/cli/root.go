@@ -64,7 +64,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		PersistentPreRun: func(*cobra.Command, []string) { started = true },
 	}
 	root.AddCommand(runCommand(a), copyCommand(a), verifyCommand(a), checkCommand(a), convertCommand(a), initCommand(a), statusCommand(a),
-		pluginCommand(a), serveCommand(a), versionCommand(a))
+		pluginCommand(a), serveCommand(a), workerCommand(a), clusterCommand(a), attachCommand(a), certsCommand(a), versionCommand(a))
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +25,7 @@ type runFlags struct {
 	jobFlags
 	dirty, report, summary, logLevel, metrics string
 	followFlags
+	cluster callerFlags
 }
 
 func (f *runFlags) register(cmd *cobra.Command) {
@@ -32,6 +35,12 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.Bool("resume", false, "keep progress in the target, and continue an unfinished run of this job if there is one")
 	flags.Bool("restart", false, "forget this job's stored progress first, and then act as --resume does")
 	f.followFlags.register(cmd)
+	f.registerOutputs(cmd)
+	f.cluster.register(cmd)
+}
+
+func (f *runFlags) registerOutputs(cmd *cobra.Command) {
+	flags := cmd.Flags()
 	flags.StringVar(&f.dirty, "dirty", "", "keep dirty rows in `FILE`, as JSON lines (default: a new file in the working folder)")
 	flags.StringVar(&f.report, "report", "", "write the result to `FILE`, as JSON")
 	flags.StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS`/metrics, such as 127.0.0.1:9464")
@@ -54,6 +63,9 @@ func (f *runFlags) check(a *app, inputs ...string) error {
 				return usageError(fmt.Errorf("%s is an input of the job, and would be overwritten", output))
 			}
 		}
+	}
+	if f.cluster.detach && f.cluster.Address != "" && f.dirty+f.report+f.metrics != "" {
+		return usageError(errors.New("--dirty, --report and --metrics need a caller that stays: give them to `engine attach`"))
 	}
 	return usageError(a.console.SetLevel(f.logLevel))
 }
@@ -91,10 +103,15 @@ Exit status: 0 done, 1 the run failed or was stopped, 2 a wrong call or job file
 			if err := flags.check(a, args[0]); err != nil {
 				return err
 			}
-			if datax.apply(cmd, a, &flags.jobFlags); server.url != "" {
+			datax.apply(cmd, a, &flags.jobFlags)
+			if server.detach = flags.cluster.detach; server.url != "" && flags.cluster.Address != "" {
+				return usageError(errors.New("pass --server or --temporal, not both; a server that has --temporal sends its runs there"))
+			} else if err := flags.cluster.check(server.url != ""); err != nil {
+				return err
+			} else if server.url != "" {
 				return server.submit(cmd, a, &flags, args[0])
-			} else if server != (serverFlags{}) {
-				return usageError(errors.New("--token-file and --detach are for --server"))
+			} else if server.tokenFile != "" {
+				return usageError(errors.New("--token-file is for --server"))
 			}
 			name := strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0]))
 			return flags.execute(cmd.Context(), a, name, func() (*job.Spec, error) { return flags.load(cmd, a, args[0]) })
@@ -108,24 +125,32 @@ Exit status: 0 done, 1 the run failed or was stopped, 2 a wrong call or job file
 
 // execute loads and runs a job, and reports the result however it ends.
 func (f *runFlags) execute(ctx context.Context, a *app, name string, load func() (*job.Spec, error)) error {
-	var report *os.File
-	if f.report != "" {
-		var err error
-		if report, err = os.Create(f.report); err != nil {
-			return usageError(fmt.Errorf("create the report: %w", err))
+	return f.reporting(ctx, a, func(result *console.Result) error {
+		spec, err := load()
+		if err == nil {
+			err = usageError(f.apply(spec))
 		}
+		if err != nil {
+			return err
+		}
+		if result.DryRun = spec.DryRun; f.cluster.Address != "" {
+			return f.runOnCluster(ctx, a, spec, name, result)
+		}
+		return a.withJob(ctx, spec, func(r runner.Job) error { return f.run(ctx, a, r, name, result) })
+	})
+}
+
+// reporting shows the result that run fills in.
+func (f *runFlags) reporting(ctx context.Context, a *app, run func(*console.Result) error) error {
+	report, err := f.createReport()
+	if err != nil {
+		return err
 	}
 	result := console.Result{Start: time.Now()}
-	spec, err := load()
-	if err == nil {
-		err = usageError(f.apply(spec))
+	if err = hidePasswords(run(&result), a.args); errors.Is(err, errDetached) {
+		return nil
 	}
-	if err == nil {
-		result.DryRun = spec.DryRun
-		err = a.withJob(ctx, spec, func(r runner.Job) error { return f.run(ctx, a, r, name, &result) })
-	}
-	err = hidePasswords(err, a.args)
-	result.End, result.Err, result.Stopped = time.Now(), err, err != nil && ctx.Err() != nil
+	result.End, result.Err, result.Stopped = cmp.Or(result.End, time.Now()), err, err != nil && (result.Stopped || ctx.Err() != nil)
 	a.console.PrintSummary(result)
 	if f.summary == "datax" {
 		console.PrintDataXSummary(a.stdout, result)
@@ -141,9 +166,36 @@ func (f *runFlags) execute(ctx context.Context, a *app, name string, load func()
 	return nil
 }
 
-func (f *runFlags) run(ctx context.Context, a *app, r runner.Job, name string, result *console.Result) (err error) {
+// createReport returns nil if none is wanted.
+func (f *runFlags) createReport() (report *os.File, err error) {
+	if f.report == "" {
+		return nil, nil
+	} else if report, err = os.Create(f.report); err != nil {
+		return nil, usageError(fmt.Errorf("create the report: %w", err))
+	}
+	return report, nil
+}
+
+func (f *runFlags) run(ctx context.Context, a *app, r runner.Job, name string, result *console.Result) error {
+	figures := metrics.Figures{Copies: r.Copies.Totals}
+	if r.Followers != nil {
+		figures.Pipelines = r.Followers.Totals
+	}
+	return f.withOutputs(a, r.Spec, name, figures, result, func(kept *dirty.File) error {
+		return r.Run(ctx, kept, runner.Watcher{
+			Copying:   func() func() { return a.console.ShowProgress(r.Copies.Totals, r.Spec.ReportInterval, r.Spec.Prints()) },
+			Following: func() func() { return a.showFollowing(r.Spec, r.Followers.Totals) },
+		}, result)
+	})
+}
+
+// withOutputs serves a run's metrics, and gives it its dirty file.
+func (f *runFlags) withOutputs(a *app, spec *job.Spec, name string, figures metrics.Figures, result *console.Result, run func(*dirty.File) error) (err error) {
+	if !slices.ContainsFunc(spec.Copies, func(c job.Copy) bool { return c.Follow == nil }) {
+		figures.Copies = nil
+	}
 	if f.metrics != "" {
-		server, err := serveMetrics(f.metrics, r)
+		server, err := metrics.Serve(f.metrics, figures)
 		if err != nil {
 			return usageError(err)
 		}
@@ -151,26 +203,12 @@ func (f *runFlags) run(ctx context.Context, a *app, r runner.Job, name string, r
 		a.log.Info("metrics are at " + server.URL)
 	}
 	kept := dirty.Default(name, result.Start)
-	if f.dirty != "" && (!r.Spec.DryRun || r.Followers != nil) {
+	if f.dirty != "" && (!spec.DryRun || spec.Follows()) {
 		if kept, err = dirty.Open(f.dirty); err != nil {
 			return usageError(err)
 		}
 	}
-	err = r.Run(ctx, kept, runner.Watcher{
-		Copying:   func() func() { return a.console.ShowProgress(r.Copies.Totals, r.Spec.ReportInterval, r.Spec.Prints()) },
-		Following: func() func() { return a.showFollowing(r) },
-	}, result)
+	err = run(kept)
 	result.DirtyFile = kept.Path()
 	return errors.Join(err, kept.Close())
-}
-
-func serveMetrics(address string, r runner.Job) (*metrics.Server, error) {
-	var figures metrics.Figures
-	if r.Plain() > 0 {
-		figures.Copies = r.Copies.Totals
-	}
-	if r.Followers != nil {
-		figures.Pipelines = r.Followers.Totals
-	}
-	return metrics.Serve(address, figures)
 }

@@ -32,7 +32,6 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.url, "server", "", "run the job, with its plugins, on the server at `URL`; the token is MILLRACE_TOKEN")
 	flags.StringVar(&f.tokenFile, "token-file", "", "with --server: read the token from `FILE`")
-	flags.BoolVar(&f.detach, "detach", false, "with --server: print the run's id and leave it running")
 }
 
 func (f *serverFlags) client(run *runFlags) (c client.Client, err error) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
+	"github.com/millrace-sync/millrace/engine/internal/task"
 	"github.com/millrace-sync/millrace/engine/internal/verify"
 )
 
@@ -42,6 +42,9 @@ Exit status: 0 equal or all repaired, 1 differences or a failure, 2 a wrong call
 			if err := f.check(a, args[0], localPath(args[0]), localPath(args[len(args)-1])); err != nil {
 				return err
 			}
+			if err := f.cluster.check(false); err != nil {
+				return err
+			}
 			return f.execute(cmd, a, args)
 		},
 	}
@@ -57,6 +60,7 @@ Exit status: 0 equal or all repaired, 1 differences or a failure, 2 a wrong call
 	f.jobFlags.register(cmd)
 	flags.StringVar(&f.report, "report", "", "write the result to `FILE`, as JSON")
 	flags.StringVar(&f.logLevel, "loglevel", "info", "least `LEVEL` to log: debug, info, warn or error")
+	f.cluster.register(cmd)
 	for _, name := range errorLimitFlags {
 		_ = flags.MarkHidden(name)
 	}
@@ -89,17 +93,20 @@ func (f *verifyFlags) checkArgs(cmd *cobra.Command, args []string) error {
 }
 
 func (f *verifyFlags) execute(cmd *cobra.Command, a *app, args []string) error {
-	var report *os.File
-	if f.report != "" {
-		var err error
-		if report, err = os.Create(f.report); err != nil {
-			return usageError(fmt.Errorf("create the report: %w", err))
-		}
+	report, err := f.createReport()
+	if err != nil {
+		return err
 	}
 	end := verify.Ending{Start: time.Now()}
 	spec, err := f.loadStored(cmd, a, args, f.urls)
+	var far *task.Ending
 	if err == nil {
-		end.Result, err = f.verify(cmd.Context(), a, spec)
+		end.Result, far, err = f.verify(cmd.Context(), a, spec)
+	}
+	if errors.Is(err, errDetached) {
+		return nil
+	} else if far != nil && far.Report != nil {
+		return showVerdict(a, far, report)
 	}
 	err = hidePasswords(err, a.args)
 	end.End, end.Err, end.Stopped = time.Now(), err, err != nil && cmd.Context().Err() != nil
@@ -115,23 +122,28 @@ func (f *verifyFlags) execute(cmd *cobra.Command, a *app, args []string) error {
 	return err
 }
 
-func (f *verifyFlags) verify(ctx context.Context, a *app, spec *job.Spec) (result verify.Result, err error) {
+// verify returns the result or, from a cluster, the ending.
+func (f *verifyFlags) verify(ctx context.Context, a *app, spec *job.Spec) (result verify.Result, far *task.Ending, err error) {
 	if spec.DryRun && f.repair {
-		return result, usageError(errors.New("the job is set to be a dry run, which changes nothing: remove that setting, or --repair"))
+		return result, nil, usageError(errors.New("the job is set to be a dry run, which changes nothing: remove that setting, or --repair"))
 	}
 	host := plugin.NewHost(plugin.Options{Log: a.log})
 	defer func() { err = errors.Join(err, host.Close(context.WithoutCancel(ctx))) }()
 	out := &afterProgress{Writer: a.stdout}
 	j, err := verify.New(ctx, spec, verify.Options{Log: a.log, Stdout: out, MaxRows: f.maxRows, Plugins: host, Repair: f.repair})
 	if err != nil {
-		return result, usageError(err)
+		return result, nil, usageError(err)
+	} else if f.cluster.Address != "" {
+		far, err = f.verifyOnCluster(ctx, a, spec)
+		return result, far, err
 	}
 	out.stop = a.console.ShowProgress(func() (t bulk.Totals) {
 		t.Read, t.Bytes, t.Expected = j.Progress()
 		return t
 	}, spec.ReportInterval, false)
 	defer out.endProgress()
-	return j.Run(ctx)
+	result, err = j.Run(ctx)
+	return result, nil, err
 }
 
 // afterProgress ends the progress bar at its first line, which the bar would draw over.

@@ -60,6 +60,9 @@ func (c *Console) SetLevel(name string) error {
 	return nil
 }
 
+// Level returns the least that is logged.
+func (c *Console) Level() slog.Level { return c.level.Level() }
+
 // The colours of a terminal.
 const (
 	red    = "1;31"

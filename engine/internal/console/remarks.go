@@ -28,6 +28,10 @@ func remarks(r Result) (lines []string) {
 		}
 		lines = append(lines, line)
 	}
+	if t.Moments && r.Err == nil {
+		lines = append(lines, fmt.Sprintf("Shared by %d workers, each reading the source as of its own start, so the copy is not one snapshot: if the source"+
+			" changed meanwhile, `engine verify` finds the rows that differ. With --workers 1 it is one.", t.Workers))
+	}
 	if t.Unaudited {
 		lines = append(lines, "The connection to the target was lost on the way. If its server crashed and does not flush every commit, rows may be"+
 			" missing: `engine verify` can tell, and a run with --resume notices by itself.")

@@ -31,6 +31,8 @@ type report struct {
 	NotCopied []reportObject `json:"not_copied"`
 	// Retries counts lost connections.
 	Retries int `json:"retries"`
+	// Workers is the most that have shared a copy on a cluster, and is absent for one.
+	Workers int `json:"workers,omitempty"`
 	// AlreadyDone says that an earlier run had finished the job, and Resumed that this one continued it.
 	AlreadyDone bool `json:"already_done"`
 	Resumed     bool `json:"resumed"`
@@ -126,7 +128,9 @@ func WriteReport(w io.Writer, r Result) error {
 		Tables:  t.Tables, NotCopied: []reportObject{}, Retries: t.Retries, AlreadyDone: r.finishedBefore(), Resumed: r.resumed(),
 		Earlier: reportRows{t.Earlier.Read, t.Earlier.Written, t.Earlier.Filtered, t.Earlier.Dirty, t.Earlier.Skipped},
 	}
-	out.Files = t.Files
+	if out.Files = t.Files; t.Workers > 1 {
+		out.Workers = t.Workers
+	}
 	for _, o := range t.NotCopied {
 		out.NotCopied = append(out.NotCopied, reportObject{o.Kind, o.Name.String()})
 	}

@@ -18,7 +18,7 @@ import (
 // Result is how a command that runs a job ended.
 type Result struct {
 	Start, End time.Time
-	Err        error
+	Err        error `json:"-"`
 	// Stopped says that a signal cut it short, and Signalled that one ended a run which has no other end.
 	Stopped, Signalled bool
 	DryRun             bool

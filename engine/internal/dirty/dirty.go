@@ -214,3 +214,10 @@ func Encode(r Row) ([]byte, error) {
 	line.WriteString("}}\n")
 	return line.Bytes(), err
 }
+
+// Packed returns the row in a form that can go to another process.
+func Packed(r Row) (_ Row, err error) {
+	r.Line, err = Encode(r)
+	r.Names, r.Values = nil, nil
+	return r, err
+}

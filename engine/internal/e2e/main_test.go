@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 	status := m.Run()
 	servers.Close()
 	db2StandIn.Close()
+	temporal.Close()
 	os.Exit(status)
 }
 

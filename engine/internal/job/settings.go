@@ -1,6 +1,7 @@
 package job
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -214,4 +215,11 @@ func speedSettings(speed, perChannel node) layer {
 		file[keyChannels] = int(min(fit, maxChannels))
 	}
 	return file
+}
+
+// ParseRates reads the flags of a rate of rows and of bytes, as a job's are read.
+func ParseRates(rows, bytes string) (rowRate, bytesRate float64, err error) {
+	var f findings
+	rowRate, bytesRate = rate(f.root("--records-per-second", rows)), byteRate(f.root("--bytes-per-second", bytes))
+	return rowRate, bytesRate, errors.Join(f.errs...)
 }

@@ -119,6 +119,9 @@ func (r Reader) Site() string {
 	return r.SQL.Connections[0].Site
 }
 
+// OnDisk reports whether it reads files of the machine that it runs on.
+func (r Reader) OnDisk() bool { return r.File != nil || r.Kind == KindSQLite || r.Kind == KindDataFile }
+
 // Writer has the one group of options that its Kind uses.
 type Writer struct {
 	Kind   string
@@ -129,6 +132,14 @@ type Writer struct {
 
 // Database reports whether the target is one, and so has transactions and can keep progress.
 func (w Writer) Database() bool { return w.SQL != nil && w.Kind != KindDataFile }
+
+// Discards reports whether its rows go nowhere.
+func (w Writer) Discards() bool { return w.Stream != nil && !w.Stream.Print && w.Stream.Name == "" }
+
+// OnDisk is as [Reader.OnDisk].
+func (w Writer) OnDisk() bool {
+	return w.File != nil || w.Kind == KindSQLite || w.Kind == KindDataFile || w.Stream != nil && w.Stream.Name != ""
+}
 
 // Site is as [Reader.Site].
 func (w Writer) Site() string {
@@ -338,4 +349,9 @@ type PluginLimits struct {
 	MemoryBytes, OutputBytes, LogBytes, ModuleBytes int64
 	// BatchTime bounds each call.
 	BatchTime time.Duration
+}
+
+// Incremental reports whether any of its tables is read from a mark on.
+func (c Copy) Incremental() bool {
+	return slices.ContainsFunc(c.Tables, func(r TableRule) bool { return r.Read.Incremental != nil })
 }

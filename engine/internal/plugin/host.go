@@ -33,6 +33,8 @@ type Options struct {
 	// 0 means a minute and 1 GiB.
 	CompileTime        time.Duration
 	CompileMemoryBytes int64
+	// Copies has the file to read for each module that a job names by a path of another machine.
+	Copies map[string]string
 	// Allowance, if set, bounds all instances together.
 	Allowance *Allowance
 	// Unmetered leaves out the time and call-depth checks, so that a benchmark
@@ -157,7 +159,7 @@ func (h *Host) open(ctx context.Context, spec job.Plugin) (p *Plugin, err error)
 	if spec.Limits, err = withDefaults(spec.Limits); err != nil {
 		return nil, err
 	}
-	p = &Plugin{name: spec.Use, spec: spec, source: locate(spec.Use), log: h.opts.Log, allowance: h.opts.Allowance}
+	p = &Plugin{name: spec.Use, spec: spec, source: locate(spec.Use, h.opts.Copies), log: h.opts.Log, allowance: h.opts.Allowance}
 	wasm, digest, err := p.source.read(spec)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -20,18 +21,26 @@ import (
 type source struct {
 	builtin    bool
 	path, pick string
+	// copy, if set, is read in place of path.
+	copy string
 }
 
-func locate(use string) source {
+// ModulePath returns the file that a job's name for a plugin leads to, or false for a built-in.
+func ModulePath(use string) (string, bool) {
+	s := locate(use, nil)
+	return s.path, !s.builtin
+}
+
+func locate(use string, copies map[string]string) source {
 	if slices.Contains(builtin.Names(), use) {
 		return source{builtin: true, pick: use}
 	}
-	if at := strings.LastIndexByte(use, '#'); at >= 0 {
+	if at := strings.LastIndexByte(use, '#'); at >= 0 && copies[use] == "" {
 		if _, err := os.Stat(use); err != nil { // a file's own name may have a #
-			return source{path: use[:at], pick: use[at+1:]}
+			return source{path: use[:at], pick: use[at+1:], copy: copies[use[:at]]}
 		}
 	}
-	return source{path: use}
+	return source{path: use, copy: copies[use]}
 }
 
 // read returns the module and its digest, having checked its size and its pin.
@@ -39,7 +48,9 @@ func (s source) read(spec job.Plugin) (wasm []byte, digest string, err error) {
 	limit := spec.Limits.ModuleBytes
 	if s.builtin {
 		wasm = builtin.Module()
-	} else if wasm, err = readFile(s.path, limit+1); err != nil {
+	} else if err := confine.CheckFile(s.path); err != nil {
+		return nil, "", configError{err}
+	} else if wasm, err = readFile(cmp.Or(s.copy, s.path), limit+1); err != nil {
 		return nil, "", err
 	}
 	if int64(len(wasm)) > limit {
@@ -55,9 +66,6 @@ func (s source) read(spec job.Plugin) (wasm []byte, digest string, err error) {
 }
 
 func readFile(path string, most int64) ([]byte, error) {
-	if err := confine.CheckFile(path); err != nil {
-		return nil, configError{err}
-	}
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && !strings.ContainsAny(path, `./\`):

@@ -162,7 +162,7 @@ func (a *applier) plan(ctx context.Context, w *window, continued bool) ([]*lane,
 		err = cmp.Or(a.sift(w), a.checkRepeatable(w))
 	}
 	if err == nil {
-		err = a.checkLimit(w)
+		err = a.checkLimit(ctx, w)
 	}
 	if err != nil {
 		return nil, err
@@ -243,7 +243,7 @@ type rowError struct {
 func (e *rowError) Unwrap() error { return e.error }
 
 // checkLimit holds the rows that could not be read or transformed to the job's error limit.
-func (a *applier) checkLimit(w *window) error {
+func (a *applier) checkLimit(ctx context.Context, w *window) error {
 	var rows []dirty.Row
 	for i := range w.transactions {
 		for _, row := range w.transactions[i].dirty {
@@ -255,16 +255,22 @@ func (a *applier) checkLimit(w *window) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	limit, faulty, now := a.job.spec.ErrorLimit, a.job.faulty.Load()+int64(len(rows)), a.meter.totals()
+	faulty, err := a.job.opts.Board.CountFaulty(ctx, int64(len(rows)))
+	limit, now := a.job.spec.ErrorLimit, a.meter.totals()
 	last := fmt.Sprintf("the last is of %s, at %s: %.300s", rows[len(rows)-1].Table, rows[len(rows)-1].Stage, rows[len(rows)-1].Reason)
 	switch read := now.Read + now.Copied.Read + int64(len(w.changes)); {
+	case err != nil:
+		return err
 	case limit.Records != nil && faulty > *limit.Records:
-		return &rowError{fmt.Errorf("more dirty rows than the error limit of %d; %s", *limit.Records, last), rows}
+		err = &rowError{fmt.Errorf("more dirty rows than the error limit of %d; %s", *limit.Records, last), rows}
 	case limit.Fraction != nil && float64(faulty) > *limit.Fraction*float64(read):
-		return &rowError{fmt.Errorf("%d of %d rows are dirty, which is more than the error limit of %g; %s", faulty, read, *limit.Fraction, last), rows}
+		err = &rowError{fmt.Errorf("%d of %d rows are dirty, which is more than the error limit of %g; %s", faulty, read, *limit.Fraction, last), rows}
+	default:
+		return nil
 	}
-	a.job.faulty.Add(int64(len(rows)))
-	return nil
+	// The rows are not committed, and a smaller batch may meet them again.
+	_, lost := a.job.opts.Board.CountFaulty(ctx, -int64(len(rows)))
+	return cmp.Or(lost, err)
 }
 
 // keep puts rows in the dirty file, for good.

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
-	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 )
 
@@ -65,16 +64,32 @@ func (p *pipeline) prepareTables(ctx context.Context, sources []connector.Table,
 	if len(writes) == 0 {
 		return nil
 	}
-	target, err := kinds.NewTarget(p.writer(writes), p.env)
-	if err != nil {
+	return p.claiming(ctx, p.preparingID(), writes, func(target connector.Target, ledger connector.Ledger) error {
+		// Its account of earlier tables would keep these from being treated as new.
+		err := erase(ctx, ledger, p.preparingID(), func(string) bool { return true })
+		if err == nil {
+			_, err = target.Check(ctx, sources)
+		}
+		if err == nil {
+			err = target.Prepare(ctx)
+		}
+		if err == nil {
+			err = target.Finish(ctx)
+		}
+		return err
+	})
+}
+
+// preparingID names the claim under which tables are created and emptied outside a snapshot.
+func (p *pipeline) preparingID() string { return p.id + "/prepare" }
+
+// fencePreparing is for after the pipeline's own claim. An earlier run that has not claimed by then finds that it is fenced.
+func (p *pipeline) fencePreparing(ctx context.Context) error {
+	fence, ok := p.ledger.(connector.Fence)
+	if !ok {
+		return nil
+	} else if generation, err := fence.Generation(ctx, p.preparingID()); err != nil || generation == 0 {
 		return err
 	}
-	defer target.Close()
-	if _, err = target.Check(ctx, sources); err == nil {
-		err = target.Prepare(ctx)
-	}
-	if err == nil {
-		err = target.Finish(ctx)
-	}
-	return err
+	return p.claiming(ctx, p.preparingID(), nil, func(connector.Target, connector.Ledger) error { return nil })
 }

@@ -7,6 +7,7 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,27 +22,29 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/channel"
+	"github.com/millrace-sync/millrace/engine/internal/crew"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/topology"
 )
 
 // Job is the pipelines of a Spec that follow, ready to run once.
 type Job struct {
-	spec      *job.Spec
-	opts      bulk.Options
-	log       *slog.Logger
-	pipelines []*pipeline
-	throttle  *channel.Throttle
-	shards    shards
-	sites     topology.Map
+	spec *job.Spec
+	opts bulk.Options
+	log  *slog.Logger
+	// own are the pipelines that this process runs. Of the others it knows what the board tells.
+	pipelines, own []*pipeline
+	// meetings counts the times that it has compared notes with other sites.
+	meetings int
+	throttle *channel.Throttle
+	shards   shards
+	sites    topology.Map
 	// unbegun has, until the pipelines run, the tables of loops whose first copy has not begun.
 	unbegun map[topology.Place]bool
 	// needed is [echoNeeded], which the simulation also runs broken.
 	needed func(written, unchanged bool) bool
 
 	keeper bulk.Keeper
-	// faulty counts the changes of this run that could not be read or transformed.
-	faulty atomic.Int64
 	// idle tells the pipelines to store their positions and end.
 	idle atomic.Bool
 	// snapshots lets one run at a time, since a target's first filling must be known.
@@ -50,7 +53,8 @@ type Job struct {
 
 // New checks everything about spec's following pipelines that needs no connection.
 func New(ctx context.Context, spec *job.Spec, opts bulk.Options) (*Job, error) {
-	j := &Job{spec: spec, opts: opts, log: opts.Log, needed: echoNeeded, unbegun: map[topology.Place]bool{}, throttle: channel.NewThrottle(spec.Speed.RecordsPerSecond, spec.Speed.BytesPerSecond).Under(opts.Throttle)}
+	opts.Board = cmp.Or(opts.Board, crew.Alone())
+	j := &Job{spec: spec, opts: opts, log: opts.Log, needed: echoNeeded, unbegun: map[topology.Place]bool{}, throttle: channel.NewThrottle(spec.Speed.RecordsPerSecond, spec.Speed.BytesPerSecond).Under(opts.Throttle).Under(opts.Pace)}
 	for i, id := range journal.JobIDs(spec) {
 		if spec.Copies[i].Follow == nil {
 			continue
@@ -60,6 +64,9 @@ func New(ctx context.Context, spec *job.Spec, opts bulk.Options) (*Job, error) {
 			return nil, j.within(i, err)
 		}
 		j.pipelines, j.sites = append(j.pipelines, p), append(j.sites, p.link)
+		if p.mine() {
+			j.own = append(j.own, p)
+		}
 	}
 	if err := j.sites.Check(); err != nil || spec.Home == "" {
 		return j, err
@@ -92,10 +99,10 @@ func (j *Job) Run(ctx context.Context, keeper bulk.Keeper) error {
 	}
 	j.unbegun = nil
 	g, running := errgroup.WithContext(ctx)
-	for _, p := range j.pipelines {
+	for _, p := range j.own {
 		g.Go(func() error { return j.within(p.index, p.repeat(running, (*pipeline).attempt)) })
 	}
-	if j.spec.UntilIdle || j.spec.DryRun {
+	if len(j.own) > 0 && (j.spec.UntilIdle || j.spec.DryRun) {
 		g.Go(func() error { return j.awaitIdle(running) })
 	}
 	if err := g.Wait(); ctx.Err() == nil {
@@ -107,10 +114,13 @@ func (j *Job) Run(ctx context.Context, keeper bulk.Keeper) error {
 // each has all the pipelines take one step before any takes the next.
 func (j *Job) each(ctx context.Context, steps ...func(*pipeline, context.Context) error) error {
 	for _, step := range steps {
-		for _, p := range j.pipelines {
+		for _, p := range j.own {
 			if err := p.repeat(ctx, step); err != nil {
 				return j.within(p.index, err)
 			}
+		}
+		if err := j.exchange(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -124,29 +134,18 @@ const idlePoll = 25 * time.Millisecond
 func (j *Job) awaitIdle(ctx context.Context) error {
 	for {
 		// A round that began within a backlog would be in vain, and each costs a far source a round trip.
-		for _, p := range j.pipelines {
-			if err := p.awaitRest(ctx); err != nil {
-				return err
-			}
+		before, err := j.activityAfter(ctx, (*pipeline).awaitRest)
+		if err != nil {
+			return err
 		}
-		before := j.activity()
-		for _, p := range j.pipelines {
-			if err := p.awaitEnd(ctx); err != nil {
-				return err
-			}
-		}
-		if j.activity() == before || j.spec.DryRun {
+		now, err := j.activityAfter(ctx, (*pipeline).awaitEnd)
+		if err != nil {
+			return err
+		} else if now == before || j.spec.DryRun {
 			j.idle.Store(true)
 			return nil
 		}
 	}
-}
-
-func (j *Job) activity() (n int64) {
-	for _, t := range j.Totals() {
-		n += t.Transactions + t.Copied.Read
-	}
-	return n
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
@@ -158,7 +157,7 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// Totals returns each pipeline's figures so far. It may be called during Run.
+// Totals returns each pipeline's figures so far, which are none for those of other sites. It may be called during Run.
 func (j *Job) Totals() (all []Totals) {
 	for _, p := range j.pipelines {
 		all = append(all, p.meter.totals())

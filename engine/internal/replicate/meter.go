@@ -52,8 +52,23 @@ func age(micros int64) time.Duration {
 	return max(0, time.Since(time.UnixMicro(micros)))
 }
 
+// After returns a pipeline's totals together with those of its run's earlier processes.
+func (t Totals) After(before Totals) Totals {
+	t.Copied, t.Counts, t.Files = continued(before.Copied, t.Copied), t.Plus(before.Counts), t.Files.Plus(before.Files)
+	t.Dropped, t.Retries = t.Dropped+before.Dropped, t.Retries+before.Retries
+	a, b := t.Times, before.Times
+	t.Times = Times{a.Read + b.Read, a.Lookup + b.Lookup, a.Plugins + b.Plugins, a.Plan + b.Plan, a.Apply + b.Apply, a.Commit + b.Commit, a.DDL + b.DDL, a.Throttled + b.Throttled}
+	if t.Position == (connector.Position{}) {
+		t.Position = before.Position
+	}
+	return t
+}
+
 // continued returns the totals of a snapshot together with those before it.
 func continued(before, t bulk.Totals) bulk.Totals {
+	if t.Tables == 0 {
+		return before
+	}
 	t.Expected += before.Read
 	t.Files = t.Files.Plus(before.Files)
 	t.Counts, t.Tables, t.Retries = t.Plus(before.Counts), max(t.Tables, before.Tables), t.Retries+before.Retries

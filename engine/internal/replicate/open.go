@@ -183,6 +183,9 @@ func (p *pipeline) open(ctx context.Context) error {
 	if err := p.claim(ctx); err != nil {
 		return err
 	}
+	if err := p.fencePreparing(ctx); err != nil {
+		return err
+	}
 	if err := p.openFolders(ctx); err != nil {
 		return err
 	}

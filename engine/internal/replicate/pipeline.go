@@ -59,8 +59,8 @@ type pipeline struct {
 	claimed, restarts bool
 	// state is the checkpoint, as of the last transaction that was read.
 	state *checkpoint.State
-	// copied is closed once its first snapshot has ended, or it is known to need none.
-	copied chan struct{}
+	// copied says that its first snapshot has ended, or it is known to need none.
+	copied bool
 	// careful, unless 0, is the most transactions in a batch while the one that fails is sought.
 	careful int
 	// suspects is the count of committed transactions at which it has been passed.
@@ -72,12 +72,15 @@ type pipeline struct {
 	unrepeatable sync.Map
 }
 
-func (p *pipeline) followID() string   { return p.id + "/follow" }
+// FollowID names the checkpoint of the pipeline with an id of [journal.JobIDs].
+func FollowID(id string) string { return id + "/follow" }
+
+func (p *pipeline) followID() string   { return FollowID(p.id) }
 func (p *pipeline) snapshotID() string { return p.id + "/snapshot" }
 
 func newPipeline(ctx context.Context, j *Job, index int, id string) (p *pipeline, err error) {
 	spec := j.spec.Copies[index]
-	p = &pipeline{job: j, index: index, id: id, spec: spec, options: spec.Follow, log: j.log, pipe: mapping.NewPipe(), copied: make(chan struct{})}
+	p = &pipeline{job: j, index: index, id: id, spec: spec, options: spec.Follow, log: j.log, pipe: mapping.NewPipe()}
 	p.meter.now = Totals{ID: id, Phase: Starting}
 	p.env = j.opts.Env(j.spec, spec.Follow)
 	p.env.Progress.Resume = true
@@ -94,6 +97,7 @@ func newPipeline(ctx context.Context, j *Job, index int, id string) (p *pipeline
 	if p.target, err = kinds.NewTarget(p.writer(nil), p.env); err != nil {
 		return nil, fmt.Errorf("writer: %w", err)
 	}
+	p.env.Token = nil // its snapshots and holds claim under names of their own
 	p.ledger, _ = p.target.(connector.Ledger)
 	p.applier, _ = p.target.(connector.Applier)
 	p.waypoint, _ = p.target.(connector.Waypoint)
@@ -147,6 +151,10 @@ func (p *pipeline) repeat(ctx context.Context, step func(*pipeline, context.Cont
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case errors.Is(err, errReplan):
+		case errors.Is(err, connector.ErrFenced) && p.claimed && p.stillOurs(ctx) == nil: // a run that was fenced has disturbed the snapshot's claim
+			if err := sleep(ctx, firstPause); err != nil {
+				return err
+			}
 		case errors.Is(err, connector.ErrSnapshotLost):
 			p.log.Warn(err.Error() + "; the copy goes on from a new snapshot")
 			if err := sleep(ctx, firstPause); err != nil {
@@ -177,17 +185,18 @@ func (p *pipeline) attempt(ctx context.Context) error {
 	if err := p.copyPending(ctx); err != nil {
 		return err
 	}
-	select {
-	case <-p.copied:
-	default:
+	if !p.copied {
 		tables, err := p.tables(ctx)
 		if err == nil {
 			err = p.inspect(ctx, tables)
 		}
+		if err == nil {
+			err = p.job.opts.Board.Post(ctx, p.copiedKey(), true)
+		}
 		if err != nil {
 			return err
 		}
-		close(p.copied)
+		p.copied = true
 	}
 	p.meter.enter(Following)
 	return p.follow(ctx, nil, nil)

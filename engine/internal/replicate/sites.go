@@ -37,7 +37,9 @@ func (j *Job) meetSites() error {
 		p.link.Target.Meet(p.to)
 	}
 	for i, p := range j.pipelines {
-		if err := p.checkSites(fed[i]); err != nil {
+		if !p.mine() {
+			continue
+		} else if err := p.checkSites(fed[i]); err != nil {
 			return j.within(p.index, err)
 		}
 	}

@@ -88,10 +88,8 @@ func (p *pipeline) awaitEarlier(ctx context.Context) error {
 		if !other.link.Precedes(p.link) {
 			continue
 		}
-		select {
-		case <-other.copied:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := p.job.opts.Board.Await(ctx, other.copiedKey(), new(bool)); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -183,7 +181,7 @@ func (p *pipeline) explain(ctx context.Context, cause error, routes []*route) er
 
 func (p *pipeline) newCopy(ctx context.Context, tables []*table, routes []*route) (*bulk.Job, error) {
 	byPair := map[mapping.Pair]*route{}
-	h := bulk.Handover{ID: p.snapshotID(), Claimed: p.stillOurs, Marking: p.snapshotMarking()}
+	h := bulk.Handover{ID: p.snapshotID(), Claimed: p.stillOurs, Marking: p.markingAs(p.snapshotID())}
 	for _, r := range routes {
 		byPair[r.pick.Pair], h.Part.Picks = r, append(h.Part.Picks, r.pick)
 		h.Tables = append(h.Tables, bulk.HandedTable{Begun: r.record.Stage == checkpoint.Copying, Fed: r.record.Fed, Shared: p.job.shards.beyond(p, r.pick.Pair)})
@@ -235,17 +233,17 @@ func (p *pipeline) commitStage(ctx context.Context, routes []*route, stage check
 	return p.ledger.Commit(ctx, entries...)
 }
 
-// snapshotMarking has a name of its own. A claim ends the stamp on that name's DDL, and only the snapshot's claim waits for the snapshot's.
-func (p *pipeline) snapshotMarking() *connector.Marking {
+// markingAs has a name of its own. A claim ends the stamp on that name's DDL, and only a claim of that name waits for the DDL.
+func (p *pipeline) markingAs(id string) *connector.Marking {
 	m := p.marking
-	m.Job = p.snapshotID()
+	m.Job = id
 	return &m
 }
 
-// asSnapshot gives work a target for some tables, under the snapshot's claim.
-func (p *pipeline) asSnapshot(ctx context.Context, writes []job.TableWrite, work func(connector.Target, connector.Ledger) error) error {
+// claiming gives work a target for some tables, under a new claim of id.
+func (p *pipeline) claiming(ctx context.Context, id string, writes []job.TableWrite, work func(connector.Target, connector.Ledger) error) error {
 	env := p.env
-	env.Marking = p.snapshotMarking()
+	env.Marking = p.markingAs(id)
 	target, err := kinds.NewTarget(p.writer(writes), env)
 	if err != nil {
 		return err
@@ -253,7 +251,7 @@ func (p *pipeline) asSnapshot(ctx context.Context, writes []job.TableWrite, work
 	defer target.Close()
 	ledger := target.(connector.Ledger) // as the pipeline's own is
 	// A run that has been fenced takes nothing back, and one that is fenced meanwhile does nothing.
-	for _, step := range []func(context.Context) error{p.stillOurs, func(ctx context.Context) error { return ledger.Claim(ctx, p.snapshotID()) }, p.stillOurs} {
+	for _, step := range []func(context.Context) error{p.stillOurs, func(ctx context.Context) error { return ledger.Claim(ctx, id) }, p.stillOurs} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -266,7 +264,7 @@ func (p *pipeline) forgetSnapshot(ctx context.Context, doomed func(key string) b
 	if p.job.spec.DryRun {
 		return nil
 	}
-	return p.asSnapshot(ctx, nil, func(_ connector.Target, ledger connector.Ledger) error {
+	return p.claiming(ctx, p.snapshotID(), nil, func(_ connector.Target, ledger connector.Ledger) error {
 		return erase(ctx, ledger, p.snapshotID(), doomed)
 	})
 }
@@ -305,7 +303,7 @@ func (p *pipeline) startAgain(ctx context.Context, spoiled *spoiledError) error 
 	}
 	sources, writes := describe(routes)
 	if !p.job.spec.DryRun {
-		err = p.asSnapshot(ctx, writes, func(target connector.Target, ledger connector.Ledger) error {
+		err = p.claiming(ctx, p.snapshotID(), writes, func(target connector.Target, ledger connector.Ledger) error {
 			_, err := target.Check(ctx, sources)
 			for i := 0; i < len(routes) && err == nil; i++ {
 				err = ledger.Empty(ctx, i)

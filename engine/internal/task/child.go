@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"maps"
 	"math"
 	"os"
 	"os/signal"
@@ -23,10 +25,13 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/channel"
 	"github.com/millrace-sync/millrace/engine/internal/confine"
+	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/stdout"
 	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
+	"github.com/millrace-sync/millrace/engine/internal/runner"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
+	"github.com/millrace-sync/millrace/engine/internal/wire"
 )
 
 const childFlag = "--millrace-task"
@@ -41,20 +46,33 @@ func RunIfChild() {
 	}
 	// A signal to the whole group is the server's to act on.
 	signal.Ignore(os.Interrupt, syscall.SIGTERM)
-	c := &child{synced: make(chan struct{}), drain: make(chan struct{}, 1), throttle: channel.NewThrottle(0, 0)}
+	c := &child{synced: make(chan struct{}), drain: make(chan struct{}), throttle: channel.NewThrottle(0, 0), parent: &outlet{to: os.Stdout}}
+	c.boss = c.parent
 	in := json.NewDecoder(os.Stdin)
 	in.UseNumber()
 	if err := in.Decode(&c.Request); err != nil {
 		c.end(Ending{Error: "read the task: " + err.Error()})
 	}
-	confine.Enter(c.Policy)
+	if c.Caller == nil {
+		c.Policy.Files = slices.AppendSeq(c.Policy.Files, maps.Keys(c.Files))
+		confine.Enter(c.Policy)
+	}
 	c.allowance.MemoryBytes, c.log = c.Limits.PluginMemoryBytes, slog.New(logRelay{child: c})
+	c.options = bulk.Options{Log: c.log, Stdout: stdout.NewStream(c), Throttle: c.throttle}
+	c.ctx, c.stop = context.WithCancelCause(context.Background())
+	host := plugin.Options{Log: c.log, CacheDir: c.CacheDir, Allowance: &c.allowance}
+	if c.Post != nil {
+		host.Copies = c.Post.copies()
+		c.takePost()
+	}
+	c.options.Plugins = plugin.NewHost(host)
 	c.setRates(c.Rates)
-	c.options = bulk.Options{Log: c.log, Stdout: stdout.NewStream(c), Throttle: c.throttle, Plugins: plugin.NewHost(plugin.Options{Log: c.log, CacheDir: c.CacheDir, Allowance: &c.allowance})}
-	ctx, stop := context.WithCancel(context.Background())
-	go c.listen(in, stop)
+	go c.listen(in)
+	if c.Post != nil && c.Post.Role != Owner {
+		c.assist()
+	}
 	go c.watchMemory()
-	c.end(c.work(ctx))
+	c.end(c.work(c.ctx))
 }
 
 // child is the process of a task. Its goroutines end with it.
@@ -64,43 +82,68 @@ type child struct {
 	log       *slog.Logger
 	allowance plugin.Allowance
 	throttle  *channel.Throttle
-	drain     chan struct{}
+	ctx       context.Context
+	stop      context.CancelCauseFunc
+	// drain is closed when it is told to.
+	drain    chan struct{}
+	draining sync.Once
+	team
 
-	// mu guards standard output.
-	mu sync.Mutex
+	// boss takes its events. That is its parent, unless it assists another process.
+	parent, boss *outlet
 	// syncing guards unsynced, and lets one caller at a time wait for synced.
 	syncing  sync.Mutex
 	unsynced bool
 	synced   chan struct{}
 }
 
+// outlet takes a line at a time.
+type outlet struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
 // longestEvent bounds what the server must hold of one, whatever a database or a plugin has answered.
 const longestEvent = 64 << 20
 
 func (c *child) say(e Event) {
+	if e.Log != nil {
+		c.told(e.Log.Message)
+	}
+	c.sayTo(c.boss, e)
+}
+
+func (c *child) sayTo(o *outlet, e Event) {
 	line, err := json.Marshal(e)
 	if err == nil && len(line) > longestEvent {
 		err = fmt.Errorf("it has more than %s", humanize.IBytes(longestEvent))
 	}
 	if err != nil {
-		c.end(Ending{Error: "pass the result to the server: " + err.Error()})
+		c.end(Ending{Error: "pass the result on: " + err.Error()})
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if _, err := os.Stdout.Write(append(line, '\n')); err != nil || e.End != nil {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if _, err := o.to.Write(append(line, '\n')); err != nil || e.End != nil && o == c.parent {
 		os.Exit(0)
 	}
 }
 
-func (c *child) end(e Ending) { c.say(Event{End: &e}) }
+// end never returns.
+func (c *child) end(e Ending) {
+	if c.boss != c.parent {
+		c.say(Event{End: &e})
+		<-c.owner.Context().Done() // it hangs up once it has that
+	}
+	c.sayTo(c.parent, Event{End: &e})
+}
 
 func (c *child) setRates(r Rates) {
 	c.throttle.SetRates(r.Rows, r.Bytes)
-	c.allowance.SetCores(r.PluginCores)
+	c.shareCores(&r.PluginCores)
 }
 
-// listen ends the process when the server is gone, as a crash of both would.
-func (c *child) listen(in *json.Decoder, stop func()) {
+// listen ends the process when the one that speaks is gone, as a crash of both would.
+func (c *child) listen(in *json.Decoder) {
 	for {
 		var word Control
 		silence := time.AfterFunc(cmp.Or(c.Patience, math.MaxInt64), func() { os.Exit(1) })
@@ -110,12 +153,14 @@ func (c *child) listen(in *json.Decoder, stop func()) {
 			os.Exit(1)
 		case word.Rates != nil:
 			c.setRates(*word.Rates)
+		case word.Surroundings != nil:
+			c.setSurroundings(word.Surroundings)
 		case word.Synced:
 			c.synced <- struct{}{}
 		case word.Stop:
-			stop()
-		case word.Drain && len(c.drain) == 0:
-			c.drain <- struct{}{}
+			c.stop(nil)
+		case word.Drain:
+			c.draining.Do(func() { close(c.drain) })
 		}
 	}
 }
@@ -127,14 +172,21 @@ func memoryInUse() int64 {
 }
 
 func (c *child) watchMemory() {
-	debug.SetMemoryLimit(c.Limits.MemoryBytes * 3 / 4)
-	for memoryInUse() <= c.Limits.MemoryBytes {
+	limits := c.Limits
+	if limits.MemoryBytes == 0 {
+		return
+	}
+	debug.SetMemoryLimit(limits.MemoryBytes * 3 / 4)
+	for used := c.usage(); used.MemoryBytes <= limits.MemoryBytes; used = c.usage() {
+		if limits.PluginMemoryBytes > 0 && used.PluginMemoryBytes > limits.PluginMemoryBytes && c.assisted() {
+			c.end(Ending{Error: fmt.Sprintf("the run's plugins need more memory, on all its workers, than its quota of %s: use fewer channels, or ask for more", humanize.IBytes(uint64(limits.PluginMemoryBytes)))})
+		}
 		time.Sleep(100 * time.Millisecond)
 	}
 	if c.Kind == Weigh {
 		c.end(Ending{Error: ErrTooLarge.Error()})
 	}
-	c.end(Ending{Error: fmt.Sprintf("the run needs more memory than its quota of %s: use fewer channels or smaller batches, or ask for more", humanize.IBytes(uint64(c.Limits.MemoryBytes)))})
+	c.end(Ending{Error: fmt.Sprintf("the run needs more memory than its quota of %s: use fewer channels or smaller batches, or ask for more", humanize.IBytes(uint64(limits.MemoryBytes)))})
 }
 
 // Write is standard output.
@@ -146,8 +198,13 @@ func (c *child) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Clear implements [bulk.Keeper]. Each run has a list of its own.
-func (c *child) Clear() error { return nil }
+// Clear implements [bulk.Keeper]. On a server, each run has a list of its own.
+func (c *child) Clear() error {
+	if c.Caller != nil && c.boss == c.parent {
+		c.say(Event{Clear: true})
+	}
+	return nil
+}
 
 // longestDirty bounds what the server must hold of one row.
 const longestDirty = 16 << 20
@@ -158,25 +215,33 @@ func (c *child) Keep(row dirty.Row) error {
 	if err != nil {
 		return err
 	} else if len(line) > longestDirty {
-		return fmt.Errorf("a dirty row of %s has more than the %s that a server keeps: %.300s", row.Table, humanize.IBytes(longestDirty), row.Reason)
+		return fmt.Errorf("a dirty row of %s has more than the %s that a server or a cluster keeps: %.300s", row.Table, humanize.IBytes(longestDirty), row.Reason)
 	}
+	c.keep(line)
+	return nil
+}
+
+func (c *child) keep(line []byte) {
 	c.syncing.Lock()
 	defer c.syncing.Unlock()
 	c.say(Event{Dirty: line})
 	c.unsynced = true
+}
+
+// Sync implements [bulk.Keeper]. If its parent cannot store the rows, it ends the process.
+func (c *child) Sync() error {
+	c.sync(Event{Sync: true})
 	return nil
 }
 
-// Sync implements [bulk.Keeper]. If the server cannot store the rows, it ends the process.
-func (c *child) Sync() error {
+func (c *child) sync(e Event) {
 	c.syncing.Lock()
 	defer c.syncing.Unlock()
-	if c.unsynced {
-		c.say(Event{Sync: true})
+	if c.unsynced || e.Final {
+		c.say(e)
 		<-c.synced
 		c.unsynced = false
 	}
-	return nil
 }
 
 // logRelay passes the log on.
@@ -185,7 +250,9 @@ type logRelay struct {
 	attrs []slog.Attr
 }
 
-func (logRelay) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+func (l logRelay) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= cmp.Or(l.child.Caller, &Caller{}).LogLevel
+}
 
 func (l logRelay) WithGroup(string) slog.Handler { return l }
 
@@ -210,12 +277,35 @@ func (f faulty) Unwrap() error { return f.error }
 
 func (c *child) work(ctx context.Context) (e Ending) {
 	var value any
-	var err error
-	switch c.Kind {
+	err := c.checkDir()
+	if err == nil {
+		value, err = c.do(ctx, c.Kind, &e)
+	}
+	if c.ctx.Err() != nil && !c.stopped() {
+		err = context.Cause(c.ctx)
+	}
+	if err == nil {
+		e.Value, err = json.Marshal(value)
+	}
+	if err != nil {
+		e.Error, e.Faulty = c.reword(err.Error()), errors.As(err, new(faulty)) || errors.Is(err, plugin.ErrConfig)
+		e.Lost, e.Unanswered = errors.Is(err, wire.ErrLost) && !errors.Is(err, connector.ErrInterrupted), errors.Is(err, connector.ErrUnanswered)
+	}
+	e.Stopped, e.Fenced = c.stopped(), errors.Is(err, connector.ErrFenced)
+	return e
+}
+
+// stopped tells being told to from giving up.
+func (c *child) stopped() bool { return context.Cause(c.ctx) == context.Canceled } //nolint:errorlint // a failure may wrap it
+
+func (c *child) do(ctx context.Context, kind Kind, e *Ending) (value any, err error) {
+	switch kind {
+	case Survey:
+		value, err = runner.Generation(ctx, c.Spec, c.options)
 	case Run:
-		err = c.run(ctx, &e)
+		err = c.run(ctx, e)
 	case Verify, Repair:
-		err = c.verify(ctx, &e)
+		err = c.verify(ctx, e)
 	case Weigh:
 		err = c.weigh()
 	case Check:
@@ -231,11 +321,5 @@ func (c *child) work(ctx context.Context) (e Ending) {
 	case Resend:
 		value, err = c.resend(ctx)
 	}
-	if err == nil {
-		e.Value, err = json.Marshal(value)
-	}
-	if err != nil {
-		e.Error, e.Faulty = c.reword(err.Error()), errors.As(err, new(faulty)) || errors.Is(err, plugin.ErrConfig)
-	}
-	return e
+	return value, err
 }

@@ -36,7 +36,7 @@ func (c *child) inspect(ctx context.Context) (all []model.Manifest, err error) {
 }
 
 func (c *child) env() connector.Env {
-	return connector.Env{Log: c.log, Stdout: c, Channels: 1, Text: c.Spec.Text}
+	return connector.Env{Log: c.log, Stdout: c, Channels: 1, Text: c.Spec.Text, Sites: c.options.Sites}
 }
 
 func (c *child) probe(ctx context.Context) (found Found, err error) {

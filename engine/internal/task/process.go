@@ -9,11 +9,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 )
 
-// Process is a task as the server sees it.
+// Process is a task as its parent sees it.
 type Process struct {
 	// Events is closed after the last, which is always an End.
 	Events <-chan Event
@@ -35,9 +36,18 @@ func Start(ctx context.Context, r Request, scratch string) (*Process, error) {
 	p := &Process{Events: events, cmd: exec.CommandContext(ctx, self, childFlag), words: make(chan Control, 256)}
 	var complaint firstBytes
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stderr = dir, []string{"TMPDIR=" + dir, "TMP=" + dir}, &complaint
+	if r.Caller != nil {
+		p.cmd.Env = append(os.Environ(), p.cmd.Env...)
+		if info, err := os.Stat(r.Caller.Dir); err == nil && info.IsDir() {
+			p.cmd.Dir = r.Caller.Dir
+		}
+	}
+	for name, content := range r.Files {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, filepath.Base(name)), content, 0o600))
+	}
 	in, inErr := p.cmd.StdinPipe()
 	out, outErr := p.cmd.StdoutPipe()
-	if err = errors.Join(inErr, outErr); err == nil {
+	if err = errors.Join(err, inErr, outErr); err == nil {
 		err = p.cmd.Start()
 	}
 	if err != nil {

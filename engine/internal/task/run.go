@@ -25,7 +25,7 @@ const (
 // reword gives modules the names that the job has for them, in place of their paths on the server.
 func (c *child) reword(text string) string {
 	for _, path := range c.Policy.Files {
-		text = strings.ReplaceAll(text, path, c.Names[path])
+		text = strings.ReplaceAll(text, path, cmp.Or(c.Names[path], path))
 	}
 	return text
 }
@@ -41,9 +41,8 @@ func (c *child) prepare(ctx context.Context) (runner.Job, error) {
 // report sends figures until the function that it returns is called, and then once more.
 func (c *child) report(figures func() Figures) (stop func()) {
 	send := func() {
-		f := figures()
-		f.PluginTime, f.PluginMemoryBytes = c.allowance.Used()
-		f.MemoryBytes, f.Copies.NotCopied = memoryInUse(), nil
+		f, used := figures(), c.usage()
+		f.PluginTime, f.PluginMemoryBytes, f.MemoryBytes, f.Copies.NotCopied = used.PluginTime, used.PluginMemoryBytes, used.MemoryBytes, nil
 		slices.SortStableFunc(f.Tables, func(a, b bulk.TableProgress) int { return cmp.Compare(standing(a), standing(b)) })
 		f.Tables = f.Tables[:min(len(f.Tables), mostTables)]
 		c.say(Event{Figures: &f})
@@ -79,22 +78,17 @@ func (c *child) run(ctx context.Context, e *Ending) error {
 	result := console.Result{Start: time.Now(), DryRun: c.Spec.DryRun}
 	j, err := c.prepare(ctx)
 	if err == nil {
-		stop := c.report(func() Figures {
-			f := Figures{Copies: j.Copies.Totals(), Tables: j.Copies.Tables()}
-			if j.Followers != nil {
-				f.Pipelines, f.Tables = j.Followers.Totals(), append(f.Tables, j.Followers.Tables()...)
-			}
-			return f
-		})
-		if j.Followers != nil {
-			go func() { <-c.drain; j.Followers.Drain() }()
-		}
-		unwatched := func() func() { return func() {} }
-		err = j.Run(ctx, c, runner.Watcher{Copying: unwatched, Following: unwatched}, &result)
-		stop()
+		err = c.runJob(ctx, j, &result)
 	}
-	result.End, result.Err, result.Stopped, result.DirtyFile = time.Now(), err, err != nil && ctx.Err() != nil, "the run's dirty rows on the server"
-	result.Resumable = false // the advice that it brings is about a flag
+	if c.Post != nil {
+		result.Start = cmp.Or(c.Post.Began, result.Start)
+	}
+	result.End, result.Err, result.Stopped = time.Now(), err, err != nil && c.stopped()
+	if c.Caller != nil || c.boss != c.parent {
+		e.Result = &result
+		return err
+	}
+	result.DirtyFile, result.Resumable = "the run's dirty rows on the server", false // the advice that it brings is about a flag
 	var summary, report bytes.Buffer
 	console.New(&summary).PrintSummary(result)
 	result.DirtyFile = ""
@@ -103,12 +97,36 @@ func (c *child) run(ctx context.Context, e *Ending) error {
 	return err
 }
 
-var errDiffers = errors.New("the target differs from its source")
+func (c *child) runJob(ctx context.Context, j runner.Job, result *console.Result) error {
+	stop := c.report(func() Figures {
+		f := Figures{Copies: j.Copies.Totals(), Tables: j.Copies.Tables()}
+		if j.Followers != nil {
+			f.Pipelines, f.Tables = j.Followers.Totals(), append(f.Tables, j.Followers.Tables()...)
+		}
+		return c.whole(f)
+	})
+	defer stop()
+	if j.Followers != nil {
+		go func() { <-c.drain; j.Followers.Drain() }()
+	}
+	unwatched := func() func() { return func() {} }
+	return c.withDeputies(result, func() error { return j.Run(ctx, c, runner.Watcher{Copying: unwatched, Following: unwatched}, result) })
+}
+
+// ErrDiffers is the error of a verification that has found differences.
+var ErrDiffers = errors.New("the target differs from its source")
+
+func (c *child) verifyOptions() verify.Options {
+	const listed = 100
+	return verify.Options{
+		Log: c.log, Stdout: c, MaxRows: cmp.Or(c.Caller, &Caller{MaxRows: listed}).MaxRows, Plugins: c.options.Plugins, Repair: c.Kind == Repair,
+		Throttle: c.throttle, Cluster: c.options.Cluster,
+	}
+}
 
 func (c *child) verify(ctx context.Context, e *Ending) error {
-	const listed = 100
 	end := verify.Ending{Start: time.Now()}
-	j, err := verify.New(ctx, c.Spec, verify.Options{Log: c.log, Stdout: c, MaxRows: listed, Plugins: c.options.Plugins, Repair: c.Kind == Repair, Throttle: c.throttle})
+	j, err := verify.New(ctx, c.Spec, c.verifyOptions())
 	if err != nil {
 		return faulty{err}
 	}
@@ -118,10 +136,10 @@ func (c *child) verify(ctx context.Context, e *Ending) error {
 	})
 	end.Result, err = j.Run(ctx)
 	stop()
-	end.End, end.Err, end.Stopped = time.Now(), err, err != nil && ctx.Err() != nil
+	end.End, end.Err, end.Stopped = time.Now(), err, err != nil && c.stopped()
 	var report bytes.Buffer
 	if err = errors.Join(err, end.WriteReport(&report)); err == nil && !end.Equal() {
-		err = errDiffers
+		err = ErrDiffers
 	}
 	e.Summary, e.Report = c.reword(end.Summary()), []byte(c.reword(report.String()))
 	return err

@@ -1,16 +1,18 @@
-// Package task does a tenant's work in a process of its own.
+// Package task does the work of a server or a worker in a process of its own.
 //
-// Whatever that process does to its memory, its drivers or its plugins, the server and the other
-// tenants go on. It has no environment, is confined before it reads its job, and ends with the server.
+// Whatever that process does to its memory, its drivers or its plugins, its parent and the other tasks go on.
+// A tenant's has no environment, and is confined before it reads its job. Each ends with its parent.
 // The two talk in JSON lines over its standard input and output. Being one program, they need no version.
 package task
 
 import (
 	"encoding/json"
+	"log/slog"
 	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/confine"
+	"github.com/millrace-sync/millrace/engine/internal/console"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/replicate"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
@@ -38,9 +40,11 @@ const (
 	Conflicts Kind = "conflicts"
 	// Resend gives how many rows it has asked for.
 	Resend Kind = "resend"
+	// Survey gives the highest generation that the job has in the targets of this site.
+	Survey Kind = "survey"
 )
 
-// Request is a task.
+// Request is a task. A cluster stores it for as long as it runs, so its members, and those of a Spec, keep their names.
 type Request struct {
 	Kind   Kind
 	Spec   *job.Spec
@@ -53,6 +57,12 @@ type Request struct {
 	CacheDir string
 	// Names are what the job calls each of the files of Policy.
 	Names map[string]string
+	// Files are written to its working folder, and it may read them.
+	Files map[string][]byte
+	// Caller is set for a job from the command line, which is not confined.
+	Caller *Caller
+	// Post is set by the worker that starts it.
+	Post *Post `json:",omitempty"`
 
 	Source Source
 	Module string
@@ -63,7 +73,17 @@ type Request struct {
 	Keys     [][]string
 }
 
-// Limits hold for as long as a task lasts.
+// Caller is what a command would have if it ran by itself.
+type Caller struct {
+	// Dir is its working folder.
+	Dir      string
+	LogLevel slog.Level
+	// MaxRows is as [verify.Options] has it, and Workers as [bulk.Cluster].
+	MaxRows int64
+	Workers int
+}
+
+// Limits hold for as long as a task lasts, for all its processes together. 0 is no limit.
 type Limits struct{ MemoryBytes, PluginMemoryBytes int64 }
 
 // Rates may change. 0 is no limit.
@@ -76,6 +96,8 @@ type Control struct {
 	Stop, Drain bool `json:",omitempty"`
 	// Synced answers [Event.Sync].
 	Synced bool `json:",omitempty"`
+	// Surroundings replace those of its [Post].
+	Surroundings *Surroundings `json:",omitempty"`
 }
 
 // Event is a word from a task. It has one member.
@@ -83,8 +105,13 @@ type Event struct {
 	Log    *model.LogLine `json:",omitempty"`
 	Dirty  []byte         `json:",omitempty"`
 	Output []byte         `json:",omitempty"`
-	// Sync says that the task waits until its dirty rows so far are stored.
-	Sync    bool     `json:",omitempty"`
+	// Clear says that the dirty rows of earlier runs, and of this one's earlier attempts, are void.
+	Clear bool `json:",omitempty"`
+	// Sync says that the task waits until its dirty rows so far are stored. With Final, it will
+	// then do what no later attempt could undo or know of, such as making its files appear.
+	Sync, Final bool `json:",omitempty"`
+	// Load is for its worker.
+	Load    *Load    `json:",omitempty"`
 	Figures *Figures `json:",omitempty"`
 	End     *Ending  `json:",omitempty"`
 }
@@ -97,13 +124,20 @@ type Figures struct {
 
 	PluginTime                     time.Duration
 	MemoryBytes, PluginMemoryBytes int64
+	// Faulty is as [crew.Board.CountFaulty] has it.
+	Faulty int64
 }
 
 // Ending is a task's last word.
 type Ending struct {
 	Error string
 	// Faulty says that the job itself is wrong.
-	Faulty        bool
+	Faulty bool
+	// Stopped says that it has ended because it was told to. Lost says that a worker was lost, and Unanswered that a server never answered.
+	// Fenced says that another run has taken over.
+	Stopped, Lost, Unanswered, Fenced bool `json:",omitempty"`
+	// Result is a run's, for a [Caller] to show. It has no Err.
+	Result        *console.Result `json:",omitempty"`
 	Summary       string
 	Report, Value json.RawMessage `json:",omitempty"`
 }

@@ -1,12 +1,15 @@
 package testdb
 
 import (
+	"bytes"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -95,4 +98,17 @@ func (t *Temporal) Kill() {
 func (t *Temporal) Close() error {
 	t.Kill()
 	return os.RemoveAll(t.dir)
+}
+
+// Holds reports whether any of its files has a text as it is, or in base64.
+func (t *Temporal) Holds(text string) bool {
+	forms := []string{text}
+	for skip := range 3 {
+		forms = append(forms, base64.StdEncoding.EncodeToString([]byte(text[skip:][:(len(text)-skip)/3*3])))
+	}
+	files, _ := filepath.Glob(filepath.Join(t.dir, "*")) // the pattern is good
+	return slices.ContainsFunc(files, func(path string) bool {
+		content, _ := os.ReadFile(path)
+		return slices.ContainsFunc(forms, func(form string) bool { return bytes.Contains(content, []byte(form)) })
+	})
 }

@@ -114,7 +114,7 @@ func (c *comparison) compareSides(ctx context.Context, sources, targets []*side)
 	defer suspects.close()
 	scan := func(p pass) error {
 		return c.bothSides(ctx, sources, targets, func(ctx context.Context, s *side, throttle *channel.Throttle) error {
-			return c.protect(ctx, s, throttle, func(ctx context.Context) error { return s.scan(ctx, p, throttle) })
+			return c.protect(ctx, s, throttle, func(ctx context.Context) error { return c.spread(ctx, s, p, throttle) })
 		})
 	}
 	seed := rand.Uint64()
@@ -162,7 +162,9 @@ func (c *comparison) advance(f *feed, rows, bytes int) {
 func (c *comparison) firstPass(seed uint64, suspects *sorter) pass {
 	return pass{
 		seed: seed, read: c.advance,
-		wants: func(f *feed) bool { return f.role != roleWhole },
+		// Only this process can read as of a pipeline's position.
+		shared: len(c.pipelines) == 0 && !c.repaired,
+		wants:  func(f *feed) bool { return f.role != roleWhole },
 		rows: func(h *hasher, f *feed, b *hostabi.Batch, filtered int) error {
 			f.rows.Add(int64(b.Rows))
 			f.filtered.Add(int64(filtered))

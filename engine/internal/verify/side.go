@@ -87,43 +87,39 @@ func (s *side) close() (err error) {
 
 // pass is one reading of the feeds that it wants. Its functions are called from several goroutines.
 type pass struct {
-	seed  uint64
-	wants func(*feed) bool
+	seed uint64
+	// shared says that other workers may take splits of it.
+	shared bool
+	wants  func(*feed) bool
 	// read is told of each batch before the plugins, and rows gets it after them.
 	read  func(f *feed, rows, bytes int)
 	rows  func(h *hasher, f *feed, b *hostabi.Batch, filtered int) error
 	dirty func(f *feed, what string) error
 }
 
-func (s *side) scan(ctx context.Context, p pass, throttle *channel.Throttle) error {
-	work := make(chan connector.Split, len(s.splits))
-	for _, split := range s.splits {
-		if p.wants(s.feeds[split.Table]) {
-			work <- split
-		}
-	}
-	close(work)
-	if len(work) == 0 {
-		return nil
-	}
-	maxRows, maxBytes := throttle.Batch(batchRows, batchBytes, len(s.readers))
+// scan has some of the side's readers take splits from next, until it gives none. channels are those of all workers.
+func (s *side) scan(ctx context.Context, p pass, throttle channel.Gate, lanes, channels int, next func(ctx context.Context, lane int) (*connector.Split, error)) error {
+	maxRows, maxBytes := throttle.Batch(batchRows, batchBytes, channels)
 	g, ctx := errgroup.WithContext(ctx)
-	for _, reader := range s.readers {
+	for n, reader := range s.readers[:lanes] {
 		g.Go(func() (err error) {
 			l := &lane{ctx: ctx, pass: p, throttle: throttle, pipe: s.NewPipe(), hasher: hasher{seed: p.seed}}
 			defer func() { err = errors.Join(err, l.pipe.Close(ctx)) }()
 			batch := new(hostabi.Batch)
-			for split := range work {
+			for {
+				split, err := next(ctx, n)
+				if split == nil {
+					return err
+				}
 				l.feed = s.feeds[split.Table]
 				out := connector.NewOutput(l, batch, s.Inputs[split.Table].Schema, maxRows, maxBytes)
-				if err = reader.Read(ctx, split, out); err == nil {
+				if err = reader.Read(ctx, *split, out); err == nil {
 					err = out.Flush()
 				}
 				if err != nil {
 					return fmt.Errorf("read %s: %w", l.feed, err)
 				}
 			}
-			return nil
 		})
 	}
 	return g.Wait()
@@ -140,7 +136,7 @@ func (f *feed) String() string {
 type lane struct {
 	ctx      context.Context
 	pass     pass
-	throttle *channel.Throttle
+	throttle channel.Gate
 	pipe     *mapping.Pipe
 	hasher   hasher
 	feed     *feed

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/channel"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
@@ -39,9 +40,9 @@ type Options struct {
 	Plugins *plugin.Host
 	Repair  bool
 	// Throttle, if set, holds it beside the job's own rates.
-	Throttle *channel.Throttle
-	// Sites is for [connector.Env].
-	Sites connector.Sites
+	Throttle channel.Gate
+	// Cluster's Token and Board are of no use to it.
+	bulk.Cluster
 }
 
 // Job is a Spec that is ready to be verified, once.

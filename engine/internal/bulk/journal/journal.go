@@ -36,6 +36,8 @@ type Copy struct {
 	Source string `json:"source,omitempty"`
 	// Occasion is the [job.Progress.Occasion] of the run that stored it.
 	Occasion string `json:"occasion,omitempty"`
+	// Found is what other runs had done when that one began.
+	Found Counts `json:"found,omitzero"`
 }
 
 // Table is the record of one source table.

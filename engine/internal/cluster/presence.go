@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/millrace-sync/millrace/engine/internal/peer"
+)
+
+// attend keeps the worker's card in the roster until it leaves.
+func (n *node) attend() {
+	id, card, since := n.presenceID(n.card.ID), n.card, time.Now()
+	var rows, bytes int64
+	for heard, gap := false, time.Duration(0); pause(n.leaving, gap); {
+		n.mu.Lock()
+		if seconds := time.Since(since).Seconds(); seconds >= 2 {
+			card.RowsPerSecond, card.BytesPerSecond = float64(n.rows-rows)/seconds, float64(n.bytes-bytes)/seconds
+			rows, bytes, since = n.rows, n.bytes, time.Now()
+		}
+		card.Tasks, card.MemoryBytes = len(n.processes), 0
+		for p := range n.processes {
+			card.MemoryBytes += p.load.MemoryBytes
+		}
+		n.mu.Unlock()
+		switch err := n.sendCard(id, card); {
+		case notFound(err):
+			gap = cardGap / 10
+		case err == nil && !heard:
+			n.log.Info(fmt.Sprintf("the worker %s is ready, at %s", card.Name, card.Private))
+			heard, gap = true, cardGap
+		case err != nil && heard && n.leaving.Err() == nil:
+			n.log.Warn(fmt.Sprintf("Temporal does not answer (%v); the runs that are here go on", err))
+			heard, gap = false, cardGap
+		default:
+			gap = cardGap
+		}
+	}
+	ctx, cancel := context.WithTimeout(n.lasting, time.Second)
+	defer cancel()
+	_ = n.temporal.TerminateWorkflow(ctx, id, "", "the worker has stopped") // failing that, it falls silent
+}
+
+// sendCard starts the worker's workflow if there is none. The card then goes once some worker has taken its activity.
+func (n *node) sendCard(id string, card peer.Card) error {
+	ctx, cancel := context.WithTimeout(n.leaving, silentTime/2)
+	defer cancel()
+	err := n.temporal.RecordActivityHeartbeatByID(ctx, n.config.Namespace, id, "", presenceActivity, card)
+	if notFound(err) {
+		if _, err := n.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: id, TaskQueue: n.queue(""), WorkflowTaskTimeout: workflowTaskTime}, presenceType); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// lookAround keeps its processes told of the other workers.
+func (n *node) lookAround() {
+	for pause(n.leaving, cardGap) {
+		n.mu.Lock()
+		idle := len(n.processes) == 0
+		n.mu.Unlock()
+		if !idle {
+			n.findPeers(n.leaving)
+		}
+	}
+}
+
+// findPeers keeps those that it knows through an outage, and after one until they have had time to be heard.
+func (n *node) findPeers(ctx context.Context) {
+	workers, err := n.Workers(ctx)
+	if err != nil || !slices.ContainsFunc(workers, func(w Worker) bool { return w.ID == n.card.ID && w.Healthy }) && n.knowsPeers() {
+		return
+	}
+	var peers []peer.Card
+	for _, w := range workers {
+		if w.Healthy {
+			peers = append(peers, w.Card)
+		}
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.peers = peers
+	n.brief()
+}
+
+func (n *node) knowsPeers() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.peers) > 0
+}

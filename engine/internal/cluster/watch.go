@@ -1,0 +1,178 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/workflowservice/v1"
+
+	"github.com/millrace-sync/millrace/engine/internal/task"
+)
+
+// pulse is the heartbeat of a run's owner. Each attempt starts from the last of the one before.
+type pulse struct {
+	Worker string
+	// Mail changes whenever there is more.
+	Mail    string
+	Figures *task.Figures
+	// Final says that it has done what no later attempt could undo or know of.
+	Final bool
+	// Setbacks counts the attempts in a row that have ended for want of another worker or of a server.
+	Setbacks int
+}
+
+// watcher follows one run.
+type watcher struct {
+	*Run
+	yield func(task.Event) error
+	// skip counts down the events that the caller has had.
+	skip int64
+	mail *tapeReader
+	// endings and last are by writer.
+	endings map[string]*task.Ending
+	last    map[string]*task.Figures
+	pulse   pulse
+	// read is when it last looked for mail, idle since when no worker has had the run, and shown when it last gave figures.
+	read, idle, shown time.Time
+	// why is what the run waits for, as of explained.
+	why       string
+	explained time.Time
+}
+
+// Watch gives the run's events up to its End, through any outage. Log, Dirty, Clear and Output events come from the run's start,
+// in the same order each time, but for the first skip of them. Figures are of the whole run, and a Sync never comes.
+func (r *Run) Watch(ctx context.Context, skip int64, yield func(task.Event) error) error {
+	c := r.client
+	w := &watcher{Run: r, yield: yield, skip: skip, mail: c.readTape(r.order.tape(mailTape)), endings: map[string]*task.Ending{}, last: map[string]*task.Figures{}, idle: time.Now()}
+	for start, away := time.Now(), false; ; {
+		limited, cancel := context.WithTimeout(ctx, callTime)
+		d, err := c.temporal.DescribeWorkflowExecution(limited, c.runID(r.Name), r.execution)
+		switch cancel(); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case notFound(err):
+			return w.end(ctx, outcome{Error: "Temporal has lost the run, as one with no database does when it restarts. Its progress is in the target: start it again", Failed: true})
+		case err != nil && !passing(err):
+			return err
+		case err != nil && !away:
+			c.log.Warn(fmt.Sprintf("Temporal does not answer (%v); the run goes on without it, and this waits", err))
+		case err == nil:
+			if end, err := w.look(ctx, d); err != nil {
+				return err
+			} else if end != nil {
+				return w.end(ctx, *end)
+			}
+		}
+		// A short run is seen to end at once, and a long one costs Temporal little.
+		away = err != nil
+		pause(ctx, min(max(time.Since(start)/100, 25*time.Millisecond), task.Beat))
+	}
+}
+
+// look returns the run's outcome, if it has one.
+func (w *watcher) look(ctx context.Context, d *workflowservice.DescribeWorkflowExecutionResponse) (*outcome, error) {
+	info, before := d.GetWorkflowExecutionInfo(), w.pulse
+	if ending := info.GetMemo().GetFields()[endingMemo]; ending != nil {
+		end := new(outcome)
+		return end, w.client.values.FromPayload(ending, end)
+	} else if info.GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+		return &outcome{Error: "the run has been ended in Temporal", Failed: true}, nil
+	}
+	for _, a := range d.GetPendingActivities() {
+		if a.GetState() != enums.PENDING_ACTIVITY_STATE_SCHEDULED {
+			w.idle, w.why = time.Now(), ""
+		}
+		if a.GetHeartbeatDetails() != nil {
+			w.pulse = pulse{}
+			if err := w.client.values.FromPayloads(a.GetHeartbeatDetails(), &w.pulse); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if w.pulse.Mail != before.Mail || time.Since(w.read) > 5*time.Second {
+		if err := w.readMail(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if waited := time.Since(w.idle); waited > 2*time.Second && time.Since(w.explained) > 2*time.Second {
+		if w.explain(ctx, d); d.GetWorkflowExtendedInfo().GetCancelRequested() && w.why != "" {
+			return &outcome{Error: "it was stopped while no worker had it", Stopped: true}, nil
+		}
+	}
+	figures := *cmp.Or(w.pulse.Figures, &task.Figures{})
+	if figures.Copies.Paused = cmp.Or(w.why, figures.Copies.Paused); w.pulse.Figures == nil && w.why == "" || time.Since(w.shown) < task.Beat/2 {
+		return nil, nil
+	}
+	w.shown = time.Now()
+	return nil, w.yield(task.Event{Figures: &figures})
+}
+
+// explain finds why no worker has taken the run.
+func (w *watcher) explain(ctx context.Context, d *workflowservice.DescribeWorkflowExecutionResponse) {
+	c, site := w.client, ""
+	workers, strangers, err := c.roster(ctx)
+	if w.explained = time.Now(); err != nil {
+		return
+	}
+	for _, a := range d.GetPendingActivities() {
+		site = strings.TrimPrefix(strings.TrimPrefix(a.GetActivityOptions().GetTaskQueue().GetName(), c.queue("")), "-")
+	}
+	workers = slices.DeleteFunc(workers, func(one Worker) bool { return !one.Healthy || site != "" && one.Site != site })
+	why := "it waits for a worker: start one with `engine worker --temporal " + c.config.Address
+	switch {
+	case slices.ContainsFunc(workers, func(one Worker) bool { return one.Tasks < one.MaxTasks }):
+		why = ""
+	case len(workers) > 0:
+		why = "it waits for a worker to have room: all are at their --max-tasks"
+	case site != "":
+		why += " --site " + site + "`"
+	default:
+		why += "`"
+	}
+	if why != "" && len(workers) == 0 && strangers > 0 {
+		why += fmt.Sprintf(". Those that are there have another key than %s: copy one file to every machine, and name it with --cluster-key", c.key.path)
+	}
+	if why != w.why && why != "" {
+		c.log.Warn(why)
+	}
+	w.why = why
+}
+
+func (w *watcher) readMail(ctx context.Context) error {
+	w.read = time.Now()
+	return w.mail.lines(ctx, func(writer string, line []byte) error {
+		var e task.Event
+		switch err := json.Unmarshal(line, &e); {
+		case err != nil:
+			return fmt.Errorf("read the run's mail: %w", err)
+		case e.Figures != nil:
+			w.last[writer] = e.Figures
+		case e.End != nil:
+			w.endings[writer] = e.End
+		case w.skip > 0:
+			w.skip--
+		default:
+			return w.yield(e)
+		}
+		return nil
+	})
+}
+
+// end takes the ending of the attempt that Temporal has accepted.
+func (w *watcher) end(ctx context.Context, o outcome) error {
+	if err := w.readMail(ctx); err != nil {
+		return err
+	}
+	if figures := cmp.Or(w.last[o.Writer], w.pulse.Figures); figures != nil {
+		if err := w.yield(task.Event{Figures: figures}); err != nil {
+			return err
+		}
+	}
+	return w.yield(task.Event{End: cmp.Or(w.endings[o.Writer], &task.Ending{Error: cmp.Or(o.Error, "the run's result is gone from Temporal"), Stopped: o.Stopped})})
+}

@@ -1,0 +1,231 @@
+package e2e_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/millrace-sync/millrace/engine/internal/plugin/builtin"
+	"github.com/millrace-sync/millrace/engine/internal/plugin/wasmtest"
+	"github.com/millrace-sync/millrace/engine/internal/testdb"
+)
+
+const spreadRows = 6000
+
+// spreadCopy is a DataX job of a table with many splits. Its target has no key, so that a row which is written twice shows.
+type spreadCopy struct {
+	source, target *testdb.Database
+	job            string
+}
+
+func newSpreadCopy(t *testing.T, to testdb.Flavor, targetTable string) *spreadCopy {
+	s := &spreadCopy{
+		source: servers.Get(t, testdb.MariaDB).Source.NewDatabase(t, "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(40)); INSERT INTO t"+counting(spreadRows, "#, 'secret row #'")),
+		target: servers.Get(t, to).Target.NewDatabase(t, "CREATE TABLE t "+targetTable),
+	}
+	writer := into(s.target, "t")
+	if to == testdb.Postgres {
+		writer["name"] = "postgresqlwriter"
+	}
+	job := datax(from(s.source, "t", obj{"splitPk": "id"}), writer)
+	job["job"].(obj)["setting"] = obj{"speed": obj{"channel": 4}}
+	s.job = savedJob(t, "job.json", jsonOf(job))
+	return s
+}
+
+const plainTarget = "(id INT, v VARCHAR(40))"
+
+func (s *spreadCopy) same() {
+	const query = "SELECT id, v FROM t ORDER BY id"
+	s.target.Expect(query, s.source.Rows(query)...)
+}
+
+func workersIn(p *followProcess) int {
+	var r struct{ Workers int }
+	_ = json.Unmarshal([]byte(p.file("report.json")), &r)
+	return r.Workers
+}
+
+func TestWorkersShareACopyAndItsLimits(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a", "b", "c")
+	for _, to := range append(testdb.Flavors(), testdb.Postgres) {
+		s := newSpreadCopy(t, to, "(id INT, v VARCHAR(40), CHECK (id % 500 <> 0))")
+		// Each worker meets no more than 11 of the 12.
+		c.call("run", s.job, "--error-records", "11", "--records-per-second", "6000").wait().exits(1).says("more dirty rows than the error limit of 11", "Progress is kept")
+
+		s.target.Run("DELETE FROM t")
+		start, p := time.Now(), c.call("run", s.job, "--restart", "--error-records", "12", "--records-per-second", "4000")
+		o := p.wait().wrote(spreadRows-12, 12).dirtied(12).says("Shared by 3 workers", "12 dirty rows NOT written")
+		if took := time.Since(start); workersIn(p) != 3 || took < spreadRows*time.Second/4000 || o.dirty[0].Stage != "writer" {
+			t.Errorf("%d workers took %v, and kept %+v", workersIn(p), took, o.dirty[0])
+		}
+		s.source.Run("DELETE FROM t WHERE id % 500 = 0")
+		s.same()
+		c.call("run", s.job, "--error-records", "12").wait().exits(0).says("Already done")
+	}
+}
+
+func TestWorkersShareAVerification(t *testing.T) {
+	t.Parallel()
+	c, s := newCluster(t, "a", "b"), newSpreadCopy(t, testdb.MariaDB, "(id INT PRIMARY KEY, v VARCHAR(40))")
+	p := c.call("run", s.job, "--workers", "1")
+	if p.wait().wrote(spreadRows, 0); workersIn(p) != 0 || strings.Contains(c.workers["a"].file("stderr")+c.workers["b"].file("stderr"), "as a hand") {
+		t.Error("--workers 1 did not hold")
+	}
+	c.verify(s.job, "--records-per-second", "12000").exits(0).says("6,000 rows")
+	if !strings.Contains(c.workers["a"].file("stderr")+c.workers["b"].file("stderr"), "as a hand") {
+		t.Error("one worker did it all")
+	}
+	s.target.Run("DELETE FROM t WHERE id = 7; UPDATE t SET v = 'x' WHERE id = 5999")
+	here := engine(t, "", "verify", s.job).exits(1)
+	c.verify(s.job).exits(1).prints(strings.Split(strings.TrimSuffix(here.stdout, "\n"), "\n")...)
+	c.verify(s.job, "--repair").exits(0)
+	s.same()
+}
+
+// The owner is killed, then a hand, then one is frozen, and one is asked to stop.
+func TestACopyOutlastsItsWorkers(t *testing.T) {
+	t.Parallel()
+	c, s := newCluster(t, "a", "b", "c", "d"), newSpreadCopy(t, testdb.MariaDB, plainTarget)
+	p := c.call("run", s.job, "--records-per-second", "600")
+	first := c.owner(p)
+	p.awaitMore(s.target, "t", 300)
+	c.workers[first].kill()
+	second := c.owner(p, first)
+	p.awaitMore(s.target, "t", 900)
+	for name, w := range c.workers {
+		if name != first && name != second {
+			w.signalGroup(syscall.SIGSTOP)
+			p.awaitText("stderr", "the worker "+name+" has been silent")
+			p.awaitMore(s.target, "t", 0)
+			w.signalGroup(syscall.SIGCONT)
+			break
+		}
+	}
+	c.workers[c.owner(p, first)].stop().exits(0)
+	p.wait().wrote(spreadRows, 0)
+	s.same()
+	if strings.Contains(p.file("stderr"), "Resumed") {
+		t.Error("the attempts of one run were taken for several runs")
+	}
+}
+
+func TestARunOutlastsItsCaller(t *testing.T) {
+	t.Parallel()
+	c, s := newCluster(t, "a"), newSpreadCopy(t, testdb.MariaDB, "(id INT, v VARCHAR(40), CHECK (id % 100 <> 0))")
+	dirty := filepath.Join(t.TempDir(), "dirty.jsonl")
+	args := []string{"run", s.job, "--records-per-second", "2000", "--error-records", "60", "--report", "report.json", "--dirty", dirty}
+	start := func() *followProcess { return startProcess(t, c.command(args...)) }
+	p := start()
+	p.awaitIn(func() string { text, _ := os.ReadFile(dirty); return string(text) }, "secret row")
+	p.kill()
+	c.workers["a"].awaitMore(s.target, "t", 0)
+	p = start()
+	p.awaitText("stderr", "attached to the run")
+	p.kill()
+
+	// It ends with nobody there, and keeps its result.
+	c.workers["a"].awaitIn(c.list, "has ended")
+	start().wait().wrote(spreadRows-60, 60)
+	if text, _ := os.ReadFile(dirty); bytes.Count(text, []byte("\n")) != 60 {
+		t.Errorf("the dirty file has %d rows", bytes.Count(text, []byte("\n")))
+	}
+	if list := c.list(); strings.Contains(list, "job-") {
+		t.Errorf("a run is left:\n%s", list)
+	}
+
+	s.target.Run("DELETE FROM t")
+	name := strings.TrimSpace(startProcess(t, c.command("run", s.job, "--restart", "--records-per-second", "100", "--error-records", "60", "--detach")).wait().exits(0).stdout)
+	c.workers["a"].awaitMore(s.target, "t", 1)
+	startProcess(t, c.command("attach", name, "--stop")).wait().exits(1).says("Stopped after")
+	startProcess(t, c.command("attach", name)).wait().exits(2).says("no such run")
+}
+
+// bigModule is the built-ins with bytes that do not compress, past Temporal's limit on a payload and a tape's on a volume.
+func bigModule(t *testing.T) string {
+	noise := make([]byte, 10<<20)
+	_, _ = rand.Read(noise)
+	return savedJob(t, "big.wasm", string(builtin.Module())+"\x00"+wasmtest.Sized(wasmtest.Sized("noise")+string(noise)))
+}
+
+func TestTemporalSeesNoRowOrPasswordAndCarriesAnyPlugin(t *testing.T) {
+	t.Parallel()
+	server, err := testdb.StartTemporal()
+	succeeds(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	c, s := clusterOn(t, server), newSpreadCopy(t, testdb.MariaDB, "(id INT, v VARCHAR(40), CHECK (id <> 7))")
+	module := bigModule(t)
+	p := c.call("run", s.job, "--plugin", module+"#mask?columns=v&keep=10", "--error-records", "1", "--records-per-second", "2000")
+	p.awaitText("stderr", "it waits for a worker")
+	succeeds(t, os.Remove(module))
+	c.worker("a")
+	c.worker("b")
+
+	// The copy goes on with no Temporal.
+	p.awaitMore(s.target, "t", 1)
+	server.Kill()
+	p.awaitMore(s.target, "t", 0)
+	succeeds(t, server.Launch())
+	if o := p.wait().wrote(spreadRows-1, 1); len(o.dirty) == 0 || o.dirty[0].Row["v"] != "secret row**" {
+		t.Errorf("kept %+v", o.dirty)
+	}
+	s.target.Expect("SELECT COUNT(*), COUNT(DISTINCT id) FROM t WHERE v LIKE 'secret row*%'", "5999|5999")
+
+	for _, secret := range []string{testdb.Password, "secret row", s.source.Name} {
+		if server.Holds(secret) {
+			t.Errorf("Temporal has %q in the clear", secret)
+		}
+	}
+	if !server.Holds("millrace.run") {
+		t.Error("the search finds nothing at all")
+	}
+}
+
+func TestFilesAndOutputOnACluster(t *testing.T) {
+	t.Parallel()
+	c, s := newCluster(t, "a", "b"), newSpreadCopy(t, testdb.MariaDB, plainTarget)
+	hello := datax(step("streamreader", obj{"sliceRecordCount": 2, "column": []obj{{"type": "string", "value": "hi"}}}), printer())
+	c.call("run", savedJob(t, "hello.json", jsonOf(hello))).wait().wrote(2, 0).prints("hi", "hi")
+	c.call("copy", s.source.URL(), "sqlite:x.db", "--plugin", "nothing.wasm").wait().exits(2).says("nothing.wasm")
+	c.call("copy", s.source.URL(), "sqlite:x.db", "--plugin", "mask?columns=absent").wait().exits(2).says("absent")
+
+	// A file that has not appeared yet can be written again by another worker.
+	p := c.call("copy", s.source.URL(), "file:t.csv", "--records-per-second", "4000")
+	first := c.owner(p)
+	c.workers[first].awaitText("stderr", "takes the run")
+	c.workers[first].stop()
+	p.wait().wrote(spreadRows, 0)
+	if lines := strings.Count(p.file("t.csv"), "\n"); lines != 1+spreadRows {
+		t.Errorf("the file has %d lines", lines)
+	}
+
+	// Printed rows cannot be taken back.
+	printing := datax(from(s.source, "t"), printer())
+	p = c.call("run", savedJob(t, "print.json", jsonOf(printing)), "--records-per-second", "100")
+	p.awaitText("stdout", "secret row")
+	c.workers[c.owner(p)].stop()
+	p.wait().exits(1).says("would repeat the rows that it has printed")
+}
+
+func TestClusterFlags(t *testing.T) {
+	job := savedJob(t, "hello.json", jsonOf(datax(step("streamreader", obj{"sliceRecordCount": 1, "column": []obj{{"type": "long", "value": 1}}}), printer())))
+	for _, c := range [][]string{
+		{"is for --temporal", "run", job, "--namespace", "x"},
+		{"--detach is for", "copy", "sqlite:a", "sqlite:b", "--detach"},
+		{"not both", "run", job, "--temporal", "127.0.0.1:1", "--server", "http://127.0.0.1:1"},
+		{"at least 1s", "verify", job, "--temporal", "127.0.0.1:1", "--heartbeat-timeout", "1ms"},
+		{"takes Temporal's address", "worker"},
+		{"need --site", "worker", "--temporal", "127.0.0.1:1", "--advertise-public", "127.0.0.1"},
+		{"--records-per-second", "worker", "--temporal", "127.0.0.1:1", "--records-per-second", "fast"},
+	} {
+		engine(t, "", c[1:]...).exits(2).says(c[0])
+	}
+	engine(t, "", "cluster", "--temporal", "127.0.0.1:1", "--cluster-key", filepath.Join(t.TempDir(), "none")).exits(1).says("the cluster's key")
+}
