@@ -12,16 +12,15 @@ import (
 )
 
 const (
-	askObjects    = call[quiz[ownDatabase, bool], objects]("link.objects")
-	askTables     = call[*job.Writer, []table]("link.tables")
-	askDefinition = call[int, *connector.Definition]("link.definition")
-	askSplits     = call[cutting, []connector.Split]("link.splits")
-	askSince      = call[narrowing, string]("link.since")
-	askSnapshot   = call[int, none]("link.snapshot")
-	askPin        = call[int, connector.Position]("link.pin")
-	askSteady     = call[none, bool]("link.steady")
-	askPressure   = call[none, string]("link.pressure")
-	askReader     = call[window, none]("link.reader")
+	askObjects  = call[quiz[ownDatabase, bool], objects]("link.objects")
+	askTables   = call[*job.Writer, []table]("link.tables")
+	askSplits   = call[cutting, []connector.Split]("link.splits")
+	askSince    = call[narrowing, string]("link.since")
+	askSnapshot = call[int, none]("link.snapshot")
+	askPin      = call[int, connector.Position]("link.pin")
+	askSteady   = call[none, bool]("link.steady")
+	askPressure = call[none, string]("link.pressure")
+	askReader   = call[window, none]("link.reader")
 )
 
 type ownDatabase struct{ Own, Database string }
@@ -140,10 +139,10 @@ func (s *source) Tables(ctx context.Context) ([]connector.Table, error) {
 		return nil, err
 	}
 	s.locked(func() { s.plan.Tables = described })
-	tables := make([]connector.Table, len(described))
+	tables, defined := make([]connector.Table, len(described)), &definitions{remote: s.remote}
 	for i, t := range described {
 		if tables[i] = t.Table; t.Defined {
-			tables[i].Definition = func(ctx context.Context) (*connector.Definition, error) { return askDefinition.ask(ctx, s.remote, i) }
+			tables[i].Definition = func(ctx context.Context) (*connector.Definition, error) { return defined.get(ctx, i) }
 		}
 		if t.Spools {
 			tables[i].Spool = func() { s.locked(func() { s.spooled[i] = true }) }

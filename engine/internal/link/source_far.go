@@ -34,12 +34,7 @@ func serveSources(srv *server) {
 		return a, err
 	}))
 	handle(srv, askTables, func(v *visit, s *farSource, feeds *job.Writer) ([]table, error) { return s.describe(v.ctx, feeds) })
-	handle(srv, askDefinition, func(v *visit, s *farSource, index int) (*connector.Definition, error) {
-		if t, ok := s.table(index, false); ok && t.Definition != nil {
-			return t.Definition(v.ctx)
-		}
-		return nil, errMalformed
-	})
+	handle(srv, askDefinitions, defineSpan)
 	handle(srv, askSplits, func(v *visit, s *farSource, q cutting) ([]connector.Split, error) {
 		if _, ok := s.table(q.Table, q.Spool); !ok {
 			return nil, errMalformed

@@ -23,7 +23,7 @@ const (
 // Each message is compressed by itself, so all of a process's talks can share these. Only wrong options fail.
 var (
 	compressor = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest))
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20))
 		return e
 	})
 	decompressor = sync.OnceValue(func() *zstd.Decoder {

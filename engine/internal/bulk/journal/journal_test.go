@@ -85,10 +85,13 @@ func between(source, target string, targetTables ...string) job.Copy {
 func TestAJobIsItsSourcesAndTargets(t *testing.T) {
 	const source, target = "mysql://u:p@a:3306/shop", "mysql://u:p@b/copy"
 	id := func(c job.Copy) string { return JobIDs(&job.Spec{Copies: []job.Copy{c}})[0] }
+	sited := between(source, target)
+	sited.Reader.SQL.Connections[0].Site, sited.Writer.SQL.Connections[0].Site = "east", "west"
 	for name, c := range map[string]struct {
 		job.Copy
 		same bool
 	}{
+		"sites":             {sited, true},
 		"other accounts":    {between("mysql://v:p?a/s@s@a:3306/shop", "mysql://w:/@b/copy"), true},
 		"parameters":        {between("jdbc:mysql://a:3306/shop?password=x&useSSL=true", target+"?sslMode=REQUIRED"), true},
 		"a way to a target": {between(source, "mysql://u:p@proxy:6033/copy"), true},
