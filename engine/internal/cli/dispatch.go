@@ -87,9 +87,9 @@ func runName(c *cluster.Client, r task.Request) string {
 	spec := r.Spec
 	label := fmt.Sprintf("%.40s-", oddInName.ReplaceAllString(cmp.Or(spec.Name, "job"), "_"))
 	if r.Kind != task.Run {
-		return label + string(r.Kind) + "-" + c.Tag(r)
+		return label + string(r.Kind) + "-" + c.Tag(r.Work())
 	} else if spec.DryRun || !spec.Copies[0].Writer.Database() {
-		return label + c.Tag(r)
+		return label + c.Tag(r.Work())
 	}
 	target := spec.Copies[0].Writer
 	place := journal.Address(target.SQL.Connections[0].URLs[0])

@@ -257,7 +257,7 @@ func (a *attempt) conclude(alive context.Context, e task.Ending, r *task.Request
 	end := outcome{Writer: a.outbox.tape.name, Failed: e.Error != "", Stopped: e.Stopped && e.Error != ""}
 	if again == nil && r != nil && r.Kind == task.Survey && !end.Failed {
 		return end, json.Unmarshal(e.Value, &end.Generation)
-	} else if again == nil {
+	} else if end.Last = again == nil; end.Last {
 		if now.Figures != nil {
 			a.outbox.add(task.Event{Figures: now.Figures})
 		}

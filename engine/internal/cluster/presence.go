@@ -57,11 +57,12 @@ func (n *node) sendCard(id string, card peer.Card) error {
 	return err
 }
 
-// lookAround keeps its processes told of the other workers.
+// lookAround keeps its processes told of the other workers. The more there are, the more a look costs Temporal, and the rarer it is.
 func (n *node) lookAround() {
-	for pause(n.leaving, cardGap) {
+	for gap := cardGap; pause(n.leaving, gap); {
 		n.mu.Lock()
 		idle := len(n.processes) == 0
+		gap = max(cardGap, time.Duration(len(n.peers))*cardGap/10)
 		n.mu.Unlock()
 		if !idle {
 			n.findPeers(n.leaving)
@@ -69,15 +70,20 @@ func (n *node) lookAround() {
 	}
 }
 
-// findPeers keeps those that it knows through an outage, and after one until they have had time to be heard.
+// findPeers keeps those that it knows through an outage.
 func (n *node) findPeers(ctx context.Context) {
 	workers, err := n.Workers(ctx)
-	if err != nil || !slices.ContainsFunc(workers, func(w Worker) bool { return w.ID == n.card.ID && w.Healthy }) && n.knowsPeers() {
+	if err != nil {
 		return
+	}
+	// Its own card tells the time by Temporal's clock.
+	now := time.Now()
+	if own := slices.IndexFunc(workers, func(w Worker) bool { return w.ID == n.card.ID }); own >= 0 {
+		now = workers[own].Seen
 	}
 	var peers []peer.Card
 	for _, w := range workers {
-		if w.Healthy {
+		if now.Sub(w.Seen) < silentTime {
 			peers = append(peers, w.Card)
 		}
 	}
@@ -85,10 +91,4 @@ func (n *node) findPeers(ctx context.Context) {
 	defer n.mu.Unlock()
 	n.peers = peers
 	n.brief()
-}
-
-func (n *node) knowsPeers() bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return len(n.peers) > 0
 }

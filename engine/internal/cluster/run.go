@@ -61,7 +61,7 @@ func (c *Client) Start(ctx context.Context, name string, r task.Request) (*Run, 
 		return nil, err
 	}
 	occasion := strings.ToLower(rand.Text()[:16])
-	o := order{Version: orderVersion, Shelf: "millrace/" + c.key.id + "/tape/" + occasion, Digest: c.Tag([]any{r, modules}), Modules: modules, HeartbeatTimeout: c.config.HeartbeatTimeout, Began: time.Now()}
+	o := order{Version: orderVersion, Shelf: "millrace/" + c.key.id + "/tape/" + occasion, Digest: c.Tag([]any{r.Work(), modules}), Modules: modules, HeartbeatTimeout: c.config.HeartbeatTimeout, Began: time.Now()}
 	c.place(&o, r)
 	if r.Spec = new(*r.Spec); r.Kind == task.Run {
 		r.Spec.Progress.Occasion = cmp.Or(r.Spec.Progress.Occasion, occasion)
@@ -209,10 +209,10 @@ func (r *Run) Request(ctx context.Context) (task.Request, error) {
 	return r.client.request(ctx, r.order)
 }
 
-// Does reports whether it was started with just this request, and these modules.
+// Does reports whether it was started for the same work, and these modules.
 func (r *Run) Does(request task.Request) bool {
 	modules, err := findModules(request.Spec)
-	return err == nil && r.order.Digest == r.client.Tag([]any{request, modules})
+	return err == nil && r.order.Digest == r.client.Tag([]any{request.Work(), modules})
 }
 
 // Tell passes a word to its owner, and to any later one. It waits out any outage.

@@ -101,7 +101,9 @@ func (w *watcher) look(ctx context.Context, d *workflowservice.DescribeWorkflowE
 		}
 	}
 	if waited := time.Since(w.idle); waited > 2*time.Second && time.Since(w.explained) > 2*time.Second {
-		if w.explain(ctx, d); d.GetWorkflowExtendedInfo().GetCancelRequested() && w.why != "" {
+		if end := w.unrecorded(ctx); end != nil {
+			return end, nil
+		} else if w.explain(ctx, d); d.GetWorkflowExtendedInfo().GetCancelRequested() && w.why != "" {
 			return &outcome{Error: "it was stopped while no worker had it", Stopped: true}, nil
 		}
 	}
@@ -111,6 +113,23 @@ func (w *watcher) look(ctx context.Context, d *workflowservice.DescribeWorkflowE
 	}
 	w.shown = time.Now()
 	return nil, w.yield(task.Event{Figures: &figures})
+}
+
+// unrecorded returns the outcome of a run whose last worker has left before the workflow could record it, or nil.
+func (w *watcher) unrecorded(ctx context.Context) *outcome {
+	ctx, cancel := context.WithTimeout(ctx, callTime)
+	defer cancel()
+	for events := w.client.temporal.GetWorkflowHistory(ctx, w.client.runID(w.Name), w.execution, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+		e, err := events.Next()
+		if err != nil {
+			break // it is tried again
+		}
+		var end outcome
+		if result := e.GetActivityTaskCompletedEventAttributes().GetResult(); result != nil && w.client.values.FromPayloads(result, &end) == nil && end.Last {
+			return &end
+		}
+	}
+	return nil
 }
 
 // explain finds why no worker has taken the run.

@@ -51,6 +51,8 @@ type outcome struct {
 	Writer, Error string
 	Failed        bool
 	Stopped       bool
+	// Last says that the run has ended with it.
+	Last bool
 	// Generation is what a survey has found.
 	Generation int64
 }

@@ -2,16 +2,19 @@ package e2e_test
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/json"
+	"flag"
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/millrace-sync/millrace/engine/internal/plugin/builtin"
+	ct "github.com/millrace-sync/millrace/engine/internal/connector/connectortest"
 	"github.com/millrace-sync/millrace/engine/internal/plugin/wasmtest"
 	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
@@ -148,11 +151,12 @@ func TestARunOutlastsItsCaller(t *testing.T) {
 	startProcess(t, c.command("attach", name)).wait().exits(2).says("no such run")
 }
 
-// bigModule is the built-ins with bytes that do not compress, past Temporal's limit on a payload and a tape's on a volume.
+// bigModule has bytes that do not compress, past Temporal's limit on a payload and a tape's on a volume.
 func bigModule(t *testing.T) string {
 	noise := make([]byte, 10<<20)
-	_, _ = rand.Read(noise)
-	return savedJob(t, "big.wasm", string(builtin.Module())+"\x00"+wasmtest.Sized(wasmtest.Sized("noise")+string(noise)))
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	module := cModule(t, `__builtin_memcpy(mr_put_space(v, 10), "secret out", 10)`)
+	return savedJob(t, "big.wasm", string(module)+"\x00"+wasmtest.Sized(wasmtest.Sized("noise")+string(noise)))
 }
 
 func TestTemporalSeesNoRowOrPasswordAndCarriesAnyPlugin(t *testing.T) {
@@ -162,7 +166,7 @@ func TestTemporalSeesNoRowOrPasswordAndCarriesAnyPlugin(t *testing.T) {
 	t.Cleanup(func() { _ = server.Close() })
 	c, s := clusterOn(t, server), newSpreadCopy(t, testdb.MariaDB, "(id INT, v VARCHAR(40), CHECK (id <> 7))")
 	module := bigModule(t)
-	p := c.call("run", s.job, "--plugin", module+"#mask?columns=v&keep=10", "--error-records", "1", "--records-per-second", "2000")
+	p := c.call("run", s.job, "--plugin", module+"?salt=secret+salt", "--error-records", "1", "--records-per-second", "2000")
 	p.awaitText("stderr", "it waits for a worker")
 	succeeds(t, os.Remove(module))
 	c.worker("a")
@@ -173,12 +177,12 @@ func TestTemporalSeesNoRowOrPasswordAndCarriesAnyPlugin(t *testing.T) {
 	server.Kill()
 	p.awaitMore(s.target, "t", 0)
 	succeeds(t, server.Launch())
-	if o := p.wait().wrote(spreadRows-1, 1); len(o.dirty) == 0 || o.dirty[0].Row["v"] != "secret row**" {
+	if o := p.wait().wrote(spreadRows-1, 1); len(o.dirty) == 0 || o.dirty[0].Row["v"] != "secret out" {
 		t.Errorf("kept %+v", o.dirty)
 	}
-	s.target.Expect("SELECT COUNT(*), COUNT(DISTINCT id) FROM t WHERE v LIKE 'secret row*%'", "5999|5999")
+	s.target.Expect("SELECT COUNT(*), COUNT(DISTINCT id) FROM t WHERE v = 'secret out'", "5999|5999")
 
-	for _, secret := range []string{testdb.Password, "secret row", s.source.Name} {
+	for _, secret := range []string{testdb.Password, "secret out", "secret salt", s.source.Name} {
 		if server.Holds(secret) {
 			t.Errorf("Temporal has %q in the clear", secret)
 		}
@@ -228,4 +232,52 @@ func TestClusterFlags(t *testing.T) {
 		engine(t, "", c[1:]...).exits(2).says(c[0])
 	}
 	engine(t, "", "cluster", "--temporal", "127.0.0.1:1", "--cluster-key", filepath.Join(t.TempDir(), "none")).exits(1).says("the cluster's key")
+}
+
+var keepHistories = flag.String("keep-histories", "", "add the histories of TestHistories to those that the cluster package replays, under this `prefix`")
+
+// Each way in which a run can go leaves a short history, however many splits and attempts it has.
+func TestHistories(t *testing.T) {
+	t.Parallel()
+	const kept = "../cluster/testdata"
+	server, err := testdb.StartTemporal()
+	succeeds(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	c, s := clusterOn(t, server), newSpreadCopy(t, testdb.MariaDB, plainTarget)
+	succeeds(t, os.Mkdir(filepath.Dir(c.keyFile()), 0o700), os.WriteFile(c.keyFile(), ct.Must(os.ReadFile(kept+"/test.key")), 0o600))
+	c.worker("a")
+	c.worker("b")
+	named := func(name, from, to string) string {
+		return savedJob(t, "job.yaml", fmt.Sprintf("name: %s\npipelines:\n  - {from: %q, to: %q, tables: [t], write: truncate}", name, from, to))
+	}
+
+	// More splits than Temporal lets a workflow have activities at once.
+	job := datax(from(s.source, "t", obj{"splitPk": "id", "splitFactor": 1100}), into(s.target, "t"))
+	job["job"].(obj)["setting"] = obj{"speed": obj{"channel": 2}}
+	p := c.call("run", savedJob(t, "job.json", jsonOf(job)))
+	p.awaitMore(s.target, "t", 1)
+	c.workers[c.owner(p)].stop()
+	p.wait().wrote(spreadRows, 0)
+	s.same()
+	c.verify(named("verified", s.source.URL(), s.target.URL())).exits(0)
+	c.call("run", named("unsurveyed", s.source.URL(), strings.Replace(s.target.URL(), "sync:", "nobody:", 1))).wait().exits(1).says("Access denied")
+	p = c.call("run", named("stopped", s.source.URL(), s.target.URL()), "--records-per-second", "10")
+	c.owner(p)
+	p.stop().exits(1).says("Stopped after")
+	p = c.call("run", named("running", s.source.URL(), s.target.URL()), "--records-per-second", "10")
+	c.owner(p)
+
+	runs, workers := ct.Must(server.Histories(t.Context(), "millrace.run")), ct.Must(server.Histories(t.Context(), "millrace.worker"))
+	if len(runs) != 5 {
+		t.Errorf("there are %d runs", len(runs))
+	}
+	for _, h := range append(runs, workers...) {
+		if h.Events < 5 || h.Events > 50 {
+			t.Errorf("%s has %d events", h.ID, h.Events)
+		}
+		if name := regexp.MustCompile(`(run|worker)/([a-z]+)`).FindStringSubmatch(h.ID); *keepHistories != "" {
+			var text bytes.Buffer
+			succeeds(t, json.Compact(&text, h.JSON), os.WriteFile(fmt.Sprintf("%s/histories/%s-%s-%s.json", kept, *keepHistories, name[1], name[2]), append(text.Bytes(), '\n'), 0o644))
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -8,22 +9,40 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
 
-// The source takes transactions and DDL throughout, from before the snapshot.
+// trickle adds to the tables of [workloadTables] until pause is called, and leaves the cores to the workers.
+func trickle(db *testdb.Database) (pause func() error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var writing errgroup.Group
+	writing.Go(func() (err error) {
+		for n := 0; err == nil && ctx.Err() == nil; n++ {
+			_, err = db.Exec(fmt.Sprintf("BEGIN; INSERT INTO journal VALUES ('tr', %d); UPDATE accounts SET balance = balance + 1 WHERE id = %d; UPDATE held SET balance = balance - 1 WHERE id = 1; COMMIT", n, 1+n%workloadKeys))
+			time.Sleep(25 * time.Millisecond)
+		}
+		return err
+	})
+	return func() error { cancel(); return writing.Wait() }
+}
+
+// The source takes transactions throughout, from before the snapshot.
 func TestAPipelineOutlastsItsWorkers(t *testing.T) {
 	t.Parallel()
 	followEach(t, workloadTables(), "tables: ['*']", func(t *testing.T, f *followRig) {
 		c := newCluster(t, "a", "b", "c")
-		pause := newWorkload(f.source, 9, "FULL").run()
+		pause := trickle(f.source)
 		p := c.call("run", f.job())
 		flows := func() { t.Helper(); p.awaitMore(f.target, "journal", 4*workloadKeys+1) }
 
 		killed := c.owner(p)
 		flows()
 		c.workers[killed].kill()
+		f.source.Run("ALTER TABLE shifting ADD note VARCHAR(9) DEFAULT 'new'; DELETE FROM parents WHERE id > 30")
 		frozen := c.owner(p, killed)
 		flows()
 		c.workers[frozen].signalGroup(syscall.SIGSTOP)
@@ -124,7 +143,7 @@ func TestALinkBetweenSitesResumesAfterACut(t *testing.T) {
 	f.pipeline = fmt.Sprintf("files: {from: %q, to: %q}\ntables: [{from: docs, files: {columns: [path]}}, '*']", from, to)
 	c, certificates := newCluster(t), makeCertificates(t, "east", "west")
 	c.siteWorker("w", "west", certificates)
-	pause := newWorkload(f.source, 11, "MINIMAL").run()
+	pause := trickle(f.source)
 	p := c.call("run", f.job())
 	p.awaitText("stderr", "start one with --site east")
 	link := c.siteWorker("e", "east", certificates)
@@ -136,7 +155,7 @@ func TestALinkBetweenSitesResumesAfterACut(t *testing.T) {
 		link.SetDown(false)
 	}
 	addFiles(t, from, "d.txt")
-	f.source.Run("INSERT INTO docs VALUES (4, 'd.txt', 0)")
+	f.source.Run("ALTER TABLE docs ADD note VARCHAR(9) DEFAULT ''; INSERT INTO docs VALUES (4, 'd.txt', 0, 'new')")
 	succeeds(t, pause())
 	p.awaitSame(f)
 	expectFiles(t, to, "a.txt", "d.txt", "x/b.txt", "x/y/c.txt")

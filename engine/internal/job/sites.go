@@ -22,3 +22,6 @@ func (s *Spec) Sites() (sites []string) {
 func (c Copy) Carries() bool {
 	return slices.ContainsFunc(c.Tables, func(r TableRule) bool { return r.Files != nil })
 }
+
+// OnDisk reports whether it names files, beside plugins and certificates.
+func (c Copy) OnDisk() bool { return c.Reader.OnDisk() || c.Writer.OnDisk() || c.Carries() }

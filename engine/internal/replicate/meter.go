@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -54,7 +55,11 @@ func age(micros int64) time.Duration {
 
 // After returns a pipeline's totals together with those of its run's earlier processes.
 func (t Totals) After(before Totals) Totals {
-	t.Copied, t.Counts, t.Files = continued(before.Copied, t.Copied), t.Plus(before.Counts), t.Files.Plus(before.Files)
+	t.Copied, t.Files = continued(before.Copied, t.Copied), t.Files.Plus(before.Files)
+	if t.Found != nil && before.Found != nil {
+		before.Counts = t.Found.Minus(*before.Found) // the last that they said may be out of date
+	}
+	t.Counts, t.Found = t.Plus(before.Counts), cmp.Or(before.Found, t.Found)
 	t.Dropped, t.Retries = t.Dropped+before.Dropped, t.Retries+before.Retries
 	a, b := t.Times, before.Times
 	t.Times = Times{a.Read + b.Read, a.Lookup + b.Lookup, a.Plugins + b.Plugins, a.Plan + b.Plan, a.Apply + b.Apply, a.Commit + b.Commit, a.DDL + b.DDL, a.Throttled + b.Throttled}

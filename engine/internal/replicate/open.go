@@ -198,6 +198,7 @@ func (p *pipeline) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.meter.set(func(m *meter) { m.now.Found = cmp.Or(m.now.Found, new(p.state.Counts)) })
 	tables, entries, first := found.tables, found.entries, found.first
 	gone := maps.Clone(p.state.Tables)
 	var routes []*route

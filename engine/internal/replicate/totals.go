@@ -31,6 +31,8 @@ type Totals struct {
 	// Copied is of its snapshots.
 	Copied bulk.Totals
 	Counts
+	// Found is what the target had of earlier runs' changes, once this one had claimed it.
+	Found *Counts
 	// Dropped counts the transactions of which the marker plugin has kept nothing.
 	Dropped int64
 	// Position is what the target has committed.

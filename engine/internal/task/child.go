@@ -281,7 +281,7 @@ func (c *child) work(ctx context.Context) (e Ending) {
 	if err == nil {
 		value, err = c.do(ctx, c.Kind, &e)
 	}
-	if c.ctx.Err() != nil && !c.stopped() {
+	if c.tellTraffic(); c.ctx.Err() != nil && !c.stopped() {
 		err = context.Cause(c.ctx)
 	}
 	if err == nil {

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/channel"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
@@ -102,8 +104,8 @@ func (c *child) takePost() {
 	p := c.Post
 	c.pace.Throttle = channel.NewThrottle(0, 0)
 	c.setSurroundings(&p.Surroundings)
-	sites := link.New(p.Identity.Site, c.reach, c.log)
-	c.options.Cluster = bulk.Cluster{Token: p.Token, Sites: sites, Folders: sites, Pace: &c.pace, Board: crew.NewBoard(c.mine, nil)}
+	c.links = link.New(p.Identity.Site, c.reach, c.log)
+	c.options.Cluster = bulk.Cluster{Token: p.Token, Sites: c.links, Folders: c.links, Pace: &c.pace, Board: crew.NewBoard(c.mine, nil)}
 	if !p.Alone {
 		c.options.Crew = finder{c}
 	}
@@ -131,6 +133,14 @@ func (c *child) takePost() {
 			c.sayTo(c.parent, Event{Load: &Load{c.pace.rows.Load(), c.pace.bytes.Load(), memoryInUse() + plugins}})
 		}
 	}()
+}
+
+func (c *child) tellTraffic() {
+	if c.links == nil {
+		return
+	} else if raw, sent := c.links.Traffic(); sent > 0 {
+		c.log.Info(fmt.Sprintf("%s have come from other sites, compressed to %s", humanize.IBytes(uint64(raw)), humanize.IBytes(uint64(sent))))
+	}
 }
 
 func (c *child) setSurroundings(s *Surroundings) {

@@ -8,6 +8,7 @@ package task
 import (
 	"encoding/json"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
@@ -71,6 +72,17 @@ type Request struct {
 	Pipeline int
 	Table    string
 	Keys     [][]string
+}
+
+// Work returns the request without what only bears on how it is shown.
+func (r Request) Work() Request {
+	if r.Caller != nil {
+		r.Caller = new(*r.Caller)
+		if r.Caller.LogLevel = 0; !slices.ContainsFunc(r.Spec.Copies, job.Copy.OnDisk) {
+			r.Caller.Dir = ""
+		}
+	}
+	return r
 }
 
 // Caller is what a command would have if it ran by itself.

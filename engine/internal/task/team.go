@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/millrace-sync/millrace/engine/internal/job"
+	"github.com/millrace-sync/millrace/engine/internal/link"
 	"github.com/millrace-sync/millrace/engine/internal/peer"
 	"github.com/millrace-sync/millrace/engine/internal/wire"
 )
@@ -22,6 +23,7 @@ const eventStream = "events"
 // team is a process's dealings with other workers.
 type team struct {
 	pace  pace
+	links *link.Sites
 	peers atomic.Pointer[[]peer.Card]
 	// owner is the session to the process that this one assists, if any.
 	owner *wire.Session

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -111,4 +112,33 @@ func (t *Temporal) Holds(text string) bool {
 		content, _ := os.ReadFile(path)
 		return slices.ContainsFunc(forms, func(form string) bool { return bytes.Contains(content, []byte(form)) })
 	})
+}
+
+// History is that of one workflow.
+type History struct {
+	ID     string
+	Events int
+	// JSON is as the SDK replays it.
+	JSON []byte
+}
+
+// Histories returns those of a type of workflow.
+func (t *Temporal) Histories(ctx context.Context, kind string) (all []History, err error) {
+	var list []struct {
+		Execution struct{ WorkflowID, RunID string }
+	}
+	text, err := t.Ask(ctx, "workflow", "list", "--output", "json", "--query", "WorkflowType = '"+kind+"'")
+	if err == nil {
+		err = json.Unmarshal(text, &list)
+	}
+	for i := 0; i < len(list) && err == nil; i++ {
+		h, run := History{ID: list[i].Execution.WorkflowID}, list[i].Execution.RunID
+		var parsed struct{ Events []struct{} }
+		if h.JSON, err = t.Ask(ctx, "workflow", "show", "--output", "json", "--workflow-id", h.ID, "--run-id", run); err == nil {
+			err = json.Unmarshal(h.JSON, &parsed)
+		}
+		h.Events = len(parsed.Events)
+		all = append(all, h)
+	}
+	return all, err
 }

@@ -70,7 +70,7 @@ func (c *comparison) spread(ctx context.Context, s *side, p pass, throttle *chan
 		return nil
 	}
 	var finder crew.Finder
-	if p.shared && !slices.ContainsFunc(c.spec.Copies, func(c job.Copy) bool { return c.Reader.OnDisk() || c.Writer.OnDisk() }) {
+	if p.shared && !slices.ContainsFunc(c.spec.Copies, job.Copy.OnDisk) {
 		finder = c.Crew
 	}
 	_, err := crew.Work{

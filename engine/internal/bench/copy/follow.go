@@ -108,15 +108,20 @@ func (r *rig) afresh(entry func() (cost, error)) func() (cost, error) {
 	}
 }
 
+// churn makes a backlog of churn.sql.
+func (r *rig) churn() (start position, transactions int, err error) {
+	transactions = r.scaled(50_000)
+	log.Printf("making a backlog of %d transactions", transactions)
+	if err = r.source.Run("SET sql_log_bin = 0; USE live;" + testdb.ChurnSQL()); err == nil {
+		start, err = r.backlog(fmt.Sprintf("CALL churn(%d, %d)", r.liveRows(), transactions))
+	}
+	return start, transactions, err
+}
+
 // draining measures a backlog of churn.sql. A factor of 0 sets no target. The replica, which is slow, runs once each way.
 func (r *rig) draining(table string, factor float64) func() error {
 	return func() error {
-		transactions := r.scaled(50_000)
-		log.Printf("making a backlog of %d transactions", transactions)
-		if err := r.source.Run("SET sql_log_bin = 0; USE live;" + testdb.ChurnSQL()); err != nil {
-			return err
-		}
-		start, err := r.backlog(fmt.Sprintf("CALL churn(%d, %d)", r.liveRows(), transactions))
+		start, transactions, err := r.churn()
 		if err != nil {
 			return err
 		}

@@ -21,7 +21,7 @@ func main() {
 	flag.IntVar(&r.rows, "rows", 2_000_000, "rows in the orders table")
 	flag.IntVar(&r.runs, "runs", 3, "runs of each slow measurement, of which the median counts")
 	flag.Float64Var(&r.scale, "scale", 1, "shrinks or grows the groups that follow a binlog; their targets hold at 1")
-	only := flag.String("only", "", "run only the groups that match this: read, copy, insert, memory, whole, files, postgres, tables, drain, drain-keys, lag, huge, sites, neighbour, tenants")
+	only := flag.String("only", "", "run only the groups that match this: read, copy, insert, memory, whole, files, postgres, tables, drain, drain-keys, lag, huge, sites, neighbour, tenants, one-worker, four-workers, splits, takeover, link")
 	flag.Parse()
 	if err := errors.Join(r.measure(regexp.MustCompile(*only)), r.close()); err != nil {
 		log.Fatal(err)
@@ -43,6 +43,8 @@ func (r *rig) measure(only *regexp.Regexp) error {
 		{"drain", r.liveOrders(""), r.draining("a plain table", 8)}, {"drain-keys", r.liveOrders(uniqueAndForeign), r.draining("a table with a unique and a foreign key", 0)},
 		{"lag", r.liveOrders(""), r.lagging}, {"huge", r.liveTables(hugeTable), r.hugeTransaction}, {"sites", r.liveOrders(""), r.bothWays},
 		{"neighbour", orders, r.serving(r.noisyNeighbour)}, {"tenants", func() error { return nil }, r.serving(r.manyTenants)},
+		{"one-worker", orders, r.clustered((*cluster).oneWorker)}, {"four-workers", orders, r.clustered((*cluster).fourWorkers)}, {"splits", orders, r.clustered((*cluster).manySplits)},
+		{"takeover", r.liveTables(hugeTable), r.clustered((*cluster).takeover)}, {"link", r.liveOrders(""), r.clustered((*cluster).farDrain)},
 	} {
 		if !only.MatchString(group.name) {
 			continue

@@ -24,11 +24,16 @@ type Counts struct {
 func (c Counts) Written() int64 { return c.Inserted + c.Updated + c.Deleted }
 
 // Plus returns the sum of c and d.
-func (c Counts) Plus(d Counts) Counts {
+func (c Counts) Plus(d Counts) Counts { return c.add(d, 1) }
+
+// Minus returns c without d.
+func (c Counts) Minus(d Counts) Counts { return c.add(d, -1) }
+
+func (c Counts) add(d Counts, sign int64) Counts {
 	return Counts{
-		Transactions: c.Transactions + d.Transactions, Read: c.Read + d.Read, Bytes: c.Bytes + d.Bytes,
-		Inserted: c.Inserted + d.Inserted, Updated: c.Updated + d.Updated, Deleted: c.Deleted + d.Deleted,
-		Filtered: c.Filtered + d.Filtered, Skipped: c.Skipped + d.Skipped, Dirty: c.Dirty + d.Dirty, Rounded: c.Rounded + d.Rounded, DDL: c.DDL + d.DDL,
-		Conflicts: c.Conflicts + d.Conflicts,
+		Transactions: c.Transactions + sign*d.Transactions, Read: c.Read + sign*d.Read, Bytes: c.Bytes + sign*d.Bytes,
+		Inserted: c.Inserted + sign*d.Inserted, Updated: c.Updated + sign*d.Updated, Deleted: c.Deleted + sign*d.Deleted,
+		Filtered: c.Filtered + sign*d.Filtered, Skipped: c.Skipped + sign*d.Skipped, Dirty: c.Dirty + sign*d.Dirty, Rounded: c.Rounded + sign*d.Rounded,
+		DDL: c.DDL + sign*d.DDL, Conflicts: c.Conflicts + sign*d.Conflicts,
 	}
 }
