@@ -63,8 +63,7 @@ func Dial(ctx context.Context, config Config, log *slog.Logger) (*Client, error)
 	}
 	c := &Client{config: config, log: log, key: key, values: key.converter()}
 	options := client.Options{
-		// The default would give this machine's name to anyone who can read a history.
-		Identity: "millrace", HostPort: config.Address, Namespace: config.Namespace, DataConverter: c.values, Logger: sdkLog{log},
+		HostPort: config.Address, Namespace: config.Namespace, DataConverter: c.values, Logger: sdkLog{log},
 		FailureConverter:  temporal.NewDefaultFailureConverter(temporal.DefaultFailureConverterOptions{DataConverter: c.values, EncodeCommonAttributes: true}),
 		ConnectionOptions: client.ConnectionOptions{TLS: config.TLS, DialOptions: reconnecting()},
 	}

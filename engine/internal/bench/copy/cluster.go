@@ -121,7 +121,7 @@ func (c *cluster) fourWorkers() error {
 }
 
 func (c *cluster) manySplits() error {
-	const splits, lanes = 100_000, 4
+	const splits, lanes = 100_000, 10
 	if err := cmp.Or(c.hire("first"), c.hire("second"), c.target.Run(notDurable)); err != nil {
 		return err
 	}
