@@ -125,7 +125,8 @@ func (f *farSite) run(source, target *testdb.Database, keys string) {
 	defer cancel()
 	host := plugin.NewHost(plugin.Options{Log: slog.New(slog.DiscardHandler)})
 	defer func() { _ = host.Close(ctx) }()
-	j := ct.Must(runner.New(ctx, spec, bulk.Options{Log: f.env.Log, Stdout: io.Discard, Plugins: host, Sites: spiedSites{f.sites, f.spy}, Folders: f.sites, Hooks: f.hooks}))
+	cluster := bulk.Cluster{Sites: spiedSites{f.sites, f.spy}, Folders: f.sites}
+	j := ct.Must(runner.New(ctx, spec, bulk.Options{Log: f.env.Log, Stdout: io.Discard, Plugins: host, Cluster: cluster, Hooks: f.hooks}))
 	unwatched := func() func() { return func() {} }
 	if err := j.Run(ctx, noDirtyRows{}, runner.Watcher{Copying: unwatched, Following: unwatched}, new(console.Result)); err != nil {
 		f.t.Fatalf("%v\n%s", err, f.log)
