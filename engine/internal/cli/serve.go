@@ -14,13 +14,16 @@ import (
 
 func serveCommand(a *app) *cobra.Command {
 	var c server.Config
+	var temporal clusterFlags
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Host jobs for many tenants, with an API and a console",
 		Long: `Serve the API and the console until a signal ends it. Runs that are at work then stop, and go on at the next start.
+With --temporal they are on workers, and go on meanwhile.
 The first start prints an administrator's password and token, once.`,
 		Example: `  engine serve
-  engine serve --listen :443 --tls-cert cert.pem --tls-key key.pem --allow 10.20.0.0/16:3306`,
+  engine serve --listen :443 --tls-cert cert.pem --tls-key key.pem --allow 10.20.0.0/16:3306
+  engine serve --store postgres://millrace@db/millrace --key-file secret.key --temporal temporal:7233`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if c.MaxRuns < 1 {
@@ -28,6 +31,14 @@ The first start prints an administrator's password and token, once.`,
 			}
 			if c.Takeover < 3*time.Second || c.Takeover > time.Hour {
 				return usageError(errors.New("--takeover must be from 3s to 1h"))
+			}
+			if err := temporal.check(); err != nil {
+				return err
+			} else if temporal.Address != "" {
+				config, err := temporal.config()
+				if c.Cluster = &config; err != nil {
+					return usageError(err)
+				}
 			}
 			c.Log, c.Version, c.Store, c.CacheDir = a.log, version(), cmp.Or(c.Store, os.Getenv("MILLRACE_STORE")), os.Getenv("MILLRACE_CACHE_DIR")
 			if c.Store == "" && cmd.Flags().Changed("takeover") {
@@ -56,5 +67,7 @@ The first start prints an administrator's password and token, once.`,
 	flags.StringSliceVar(&c.Allow, "allow", nil, "let every tenant connect to a `NETWORK`, such as 10.20.0.0/16:3306 (repeatable)")
 	flags.IntVar(&c.MaxRuns, "max-runs", 256, "run at most `N` runs of all tenants at once")
 	flags.BoolVar(&c.ResetAdmin, "reset-admin", false, "give the first administrator a new password and token, and print them")
+	temporal.register(cmd, "send runs to the workers of the Temporal server at `ADDRESS`")
+	temporal.registerTimeout(cmd)
 	return cmd
 }

@@ -122,7 +122,7 @@ func (a *attempt) perform(alive context.Context, before pulse, generation int64)
 	if err := cmp.Or(persist(a.ctx, a.beat), a.ctx.Err()); err != nil {
 		return failed(err)
 	} else if before.Final {
-		return failed(fmt.Errorf("the worker %s was lost after it had printed rows or begun to publish files, and another would repeat them: see what is there, and start the job again", before.Worker))
+		return failed(fmt.Errorf("the worker %s was lost after it had printed rows, written them without keeping progress, or begun to publish files, and another would repeat them: see what is there, and start the job again", before.Worker))
 	}
 	r, err := a.request(a.ctx, a.order)
 	if err != nil {
@@ -141,6 +141,11 @@ func (a *attempt) perform(alive context.Context, before pulse, generation int64)
 	var told []task.Control
 	if err := a.hear(a.ctx, words, func(word task.Control) { r.Rates, told = *cmp.Or(word.Rates, &r.Rates), append(told, word) }); err != nil {
 		return failed(err)
+	}
+	if r.Once && generation != 0 {
+		if err := a.finalise(); err != nil {
+			return failed(err)
+		}
 	}
 	p, err := a.start(a.ctx, r)
 	if err != nil {
@@ -248,7 +253,7 @@ func (a *attempt) conclude(alive context.Context, e task.Ending, r *task.Request
 	case e.Stopped && !errors.Is(cause, errStopped) && (!now.Final || errors.Is(cause, errReplaced)):
 		again = temporal.NewApplicationError(cause.Error(), "handover")
 	case e.Stopped && !errors.Is(cause, errStopped):
-		e.Error, e.Stopped = fmt.Sprintf("%v, and another would repeat the rows that it has printed or the files that it has published", cause), false
+		e.Error, e.Stopped = fmt.Sprintf("%v, and another would repeat the rows that it has printed or kept no progress of, or the files that it has published", cause), false
 	case setback && !e.Stopped && !now.Final && (endless(r.Spec) || now.Setbacks < mostSetbacks):
 		a.change(func(p *pulse) { p.Setbacks++ })
 		a.note("warn", e.Error+"; the run goes on from what is committed")

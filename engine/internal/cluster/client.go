@@ -36,6 +36,9 @@ type Config struct {
 	HeartbeatTimeout time.Duration
 	// Version is the engine's.
 	Version string
+	// Patient lets [Dial] succeed while Temporal is down. NamesOnce keeps the name
+	// of a run taken after it has been collected, so that a caller who wakes from a freeze cannot start it again.
+	Patient, NamesOnce bool
 }
 
 // DefaultHeartbeatTimeout outlasts a pause of a busy machine.
@@ -72,7 +75,13 @@ func Dial(ctx context.Context, config Config, log *slog.Logger) (*Client, error)
 	}
 	limited, cancel := context.WithTimeout(ctx, callTime)
 	defer cancel()
-	if c.temporal, err = client.DialContext(limited, options); err != nil {
+	if c.temporal, err = client.DialContext(limited, options); config.Patient && passing(err) {
+		log.Warn(fmt.Sprintf("Temporal does not answer at %s (%v); runs wait until it does", config.Address, err))
+		if c.temporal, err = client.NewLazyClient(options); err == nil {
+			c.service = c.temporal.WorkflowService()
+		}
+		return c, err
+	} else if err != nil {
 		return nil, fmt.Errorf("reach Temporal at %s: %w; `temporal server start-dev` starts one on this machine", config.Address, err)
 	}
 	c.service = c.temporal.WorkflowService()

@@ -67,10 +67,14 @@ func (c *Client) Start(ctx context.Context, name string, r task.Request) (*Run, 
 		r.Spec.Progress.Occasion = cmp.Or(r.Spec.Progress.Occasion, occasion)
 	}
 	var started client.WorkflowRun
+	reuse := enums.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
+	if c.config.NamesOnce {
+		reuse = enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
+	}
 	if err = c.shelve(ctx, o, r); err == nil {
 		started, err = c.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
 			ID: c.runID(name), TaskQueue: c.queue(""), Memo: map[string]any{orderMemo: o}, WorkflowExecutionErrorWhenAlreadyStarted: true,
-			WorkflowTaskTimeout: workflowTaskTime,
+			WorkflowTaskTimeout: workflowTaskTime, WorkflowIDReusePolicy: reuse,
 		}, runType, o)
 	}
 	if err == nil {

@@ -108,6 +108,7 @@ func (w *watcher) look(ctx context.Context, d *workflowservice.DescribeWorkflowE
 		}
 	}
 	figures := *cmp.Or(w.pulse.Figures, &task.Figures{})
+	figures.Untaken = w.why != ""
 	if figures.Copies.Paused = cmp.Or(w.why, figures.Copies.Paused); w.pulse.Figures == nil && w.why == "" || time.Since(w.shown) < task.Beat/2 {
 		return nil, nil
 	}

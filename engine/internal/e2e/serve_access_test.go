@@ -77,7 +77,7 @@ func leastRole(route string) model.Role {
 	switch first := strings.Split(path, "/")[1]; {
 	case route == "POST /sessions":
 		return model.Anyone
-	case first == "tenants":
+	case first == "tenants" || first == "workers":
 		return model.Operator
 	case first == "users" || first == "tokens" || first == "audit" || first == "webhooks" && method != "GET":
 		return model.Admin

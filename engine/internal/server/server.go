@@ -4,24 +4,22 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
 
+	"github.com/millrace-sync/millrace/engine/internal/cluster"
 	"github.com/millrace-sync/millrace/engine/internal/confine"
+	"github.com/millrace-sync/millrace/engine/internal/keyfile"
 	"github.com/millrace-sync/millrace/engine/internal/server/alert"
 	"github.com/millrace-sync/millrace/engine/internal/server/api"
 	"github.com/millrace-sync/millrace/engine/internal/server/dispatch"
@@ -40,7 +38,9 @@ type Config struct {
 	Allow           []string
 	MaxRuns         int
 	// Takeover is how long the other servers of a PostgreSQL store wait for this one if it falls silent.
-	Takeover   time.Duration
+	Takeover time.Duration
+	// Cluster is nil if the server runs its jobs itself.
+	Cluster    *cluster.Config
 	ResetAdmin bool
 	// CacheDir keeps compiled plugins, and is "" for a folder under Data.
 	CacheDir string
@@ -58,6 +58,7 @@ type Server struct {
 	lock     *flock.Flock
 	listener net.Listener
 	store    *store.Store
+	cluster  *dispatch.Cluster
 	watcher  alert.Watcher
 	http     http.Server
 }
@@ -86,7 +87,7 @@ func (s *Server) open(ctx context.Context, c Config) (err error) {
 	} else if err := s.listen(c); err != nil {
 		return err
 	}
-	key, err := readKey(cmp.Or(c.KeyFile, filepath.Join(c.Data, "secret.key")))
+	key, err := keyfile.ReadOrMake(cmp.Or(c.KeyFile, filepath.Join(c.Data, "secret.key")))
 	if err != nil {
 		return fmt.Errorf("the key: %w", err)
 	}
@@ -98,7 +99,12 @@ func (s *Server) open(ctx context.Context, c Config) (err error) {
 	if err != nil {
 		return fmt.Errorf("--data: %w", err)
 	}
-	s.watcher.Dispatcher = dispatch.New(dispatch.Config{Loader: loader, Log: c.Log, Holder: holder, MaxRuns: c.MaxRuns})
+	if c.Cluster != nil {
+		if s.cluster, err = dispatch.Dial(ctx, *c.Cluster, c.Log); err != nil {
+			return err
+		}
+	}
+	s.watcher.Dispatcher = dispatch.New(dispatch.Config{Loader: loader, Log: c.Log, Holder: holder, MaxRuns: c.MaxRuns, Cluster: s.cluster})
 	routes := api.New(s.watcher, c.Version)
 	s.http = http.Server{
 		Handler: routes, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 10 * time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -125,7 +131,7 @@ func (s *Server) claim(data, scratch string) error {
 // identity lets a server that starts again lead at once, since the lock on its folder shows that the last one there has ended.
 // The place is part of it in case the folder is copied, and the file in case two machines have one name.
 func identity(data string) (string, error) {
-	id, err := readKey(filepath.Join(data, "server.id"))
+	id, err := keyfile.ReadOrMake(filepath.Join(data, "server.id"))
 	host, _ := os.Hostname() // the rest will do
 	return fmt.Sprintf("%s:%s:%x", host, data, id), err
 }
@@ -149,43 +155,7 @@ func (s *Server) listen(c Config) (err error) {
 	return nil
 }
 
-// readKey makes the file if there is none.
-func readKey(path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = newKey(path); err == nil {
-			text, err = os.ReadFile(path)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	key, err := hex.DecodeString(strings.TrimSpace(string(text)))
-	if err != nil || len(key) != store.KeyBytes {
-		return nil, fmt.Errorf("%s must hold %d hexadecimal digits", path, 2*store.KeyBytes)
-	}
-	return key, nil
-}
-
-// newKey has it on disk before anything is encrypted with it. Of servers that make one at once, the first wins.
-func newKey(path string) error {
-	key := make([]byte, store.KeyBytes)
-	_, _ = rand.Read(key) // it never fails
-	f, err := os.CreateTemp(filepath.Dir(path), ".key")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = fmt.Fprintf(f, "%x\n", key)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	} else if err = os.Link(f.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
-		return os.Rename(f.Name(), path) // the file system has no links
-	}
-	return nil
-}
-
-// Serve works until ctx ends, and then stops each run where the next server can go on.
+// Serve works until ctx ends, and then leaves each run where the next server can go on with it.
 func (s *Server) Serve(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -227,6 +197,9 @@ func (s *Server) tidy(ctx context.Context) {
 func (s *Server) close() (err error) {
 	if s.listener != nil {
 		err = s.listener.Close()
+	}
+	if s.cluster != nil {
+		s.cluster.Close()
 	}
 	if s.store != nil {
 		err = errors.Join(err, s.store.Close())

@@ -137,14 +137,20 @@ func Ask(ctx context.Context, r Request, scratch string, v any) error {
 	for e := range p.Events {
 		last = e
 	}
-	switch {
-	case ctx.Err() != nil:
+	if ctx.Err() != nil {
 		return ctx.Err()
-	case last.End.Error != "":
-		return &Failure{last.End.Error}
+	}
+	return last.End.Answer(v)
+}
+
+// Answer is the result of a short task: its [Failure], or its value read into v unless that is nil.
+func (e Ending) Answer(v any) error {
+	switch {
+	case e.Error != "":
+		return &Failure{e.Error}
 	case v == nil:
 		return nil
 	default:
-		return json.Unmarshal(last.End.Value, v)
+		return json.Unmarshal(e.Value, v)
 	}
 }

@@ -54,6 +54,8 @@ type Request struct {
 	Rates  Rates
 	// Patience, unless 0, ends the process once it has had no [Control] for so long, as when its parent is frozen. An empty one will do.
 	Patience time.Duration
+	// Once says that it keeps no progress, so that on a cluster no attempt may follow one that has begun.
+	Once bool `json:",omitempty"`
 	// CacheDir keeps compiled plugins.
 	CacheDir string
 	// Names are what the job calls each of the files of Policy.
@@ -138,6 +140,8 @@ type Figures struct {
 	MemoryBytes, PluginMemoryBytes int64
 	// Faulty is as [crew.Board.CountFaulty] has it.
 	Faulty int64
+	// Untaken says that no worker has the run, so that they are as the last one left them. Copies.Paused says why.
+	Untaken bool `json:",omitempty"`
 }
 
 // Ending is a task's last word.

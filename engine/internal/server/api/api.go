@@ -62,7 +62,7 @@ func New(w alert.Watcher, version string) *API {
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}, "session": {Type: "apiKey", In: "cookie", Name: cookieName}}
 	a.huma = humago.New(mux, config)
 	a.huma.UseMiddleware(a.guard)
-	for _, routes := range []func(){a.sessionRoutes, a.tenantRoutes, a.accountRoutes, a.datasourceRoutes, a.pluginRoutes, a.jobRoutes, a.runRoutes, a.webhookRoutes} {
+	for _, routes := range []func(){a.sessionRoutes, a.tenantRoutes, a.accountRoutes, a.datasourceRoutes, a.pluginRoutes, a.jobRoutes, a.runRoutes, a.webhookRoutes, a.workerRoutes} {
 		routes()
 	}
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) { a.health(w, r, version) })

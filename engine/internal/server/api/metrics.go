@@ -49,9 +49,11 @@ func (a *API) metrics(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	registry := prometheus.NewRegistry()
-	if registry.MustRegister(all); c.Role == model.Operator {
+	if c.Role == model.Operator {
+		a.measureWorkers(r.Context(), &all)
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	}
+	registry.MustRegister(all)
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 }
 
@@ -83,7 +85,7 @@ func (a *API) measure(ctx context.Context, t *model.Tenant, s *metrics.Series) e
 			}
 		}
 		s.Add("job_running", "1 while a run is at work.", running, of)
-		s.Add("job_failed", "1 from a failure until the recovery.", float64(min(len(j.Failure), 1)), of)
+		s.Add("job_failed", "1 from a failure until the recovery.", oneIf(j.Failure != ""), of)
 	}
 	return err
 }

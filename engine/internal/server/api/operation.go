@@ -83,6 +83,8 @@ func (a *API) status(ctx context.Context, err error) error {
 		return huma.Error409Conflict(err.Error())
 	case errors.Is(err, store.ErrFull):
 		return huma.NewError(http.StatusInsufficientStorage, err.Error())
+	case errors.Is(err, dispatch.ErrNoTemporal):
+		return huma.Error503ServiceUnavailable(err.Error())
 	case ctx.Err() == nil:
 		a.log.Error("answer a request: " + err.Error())
 	}

@@ -31,7 +31,7 @@ func (a *API) ask(ctx context.Context, c *caller, j *load.Job, kind task.Kind, s
 	done, err := a.tasks.Take(ctx, c.TenantID, tasksEach)
 	if err == nil {
 		defer done()
-		err = task.Ask(ctx, r, a.loader.Scratch, v)
+		err = a.dispatcher.Ask(ctx, r, v)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return huma.Error504GatewayTimeout(fmt.Sprintf("it has not ended within %v", taskTime))

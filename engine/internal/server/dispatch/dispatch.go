@@ -26,6 +26,8 @@ type Config struct {
 	// Holder is the same after a restart, and no other server has it.
 	Holder  string
 	MaxRuns int
+	// Cluster is nil if runs are processes of the server's own.
+	Cluster *Cluster
 }
 
 // Dispatcher is safe for concurrent use.
@@ -35,6 +37,7 @@ type Dispatcher struct {
 	log     *slog.Logger
 	holder  string
 	maxRuns int
+	cluster *Cluster
 	wake    chan struct{}
 	// rescheduled says that the schedules must be read again.
 	rescheduled atomic.Bool
@@ -50,7 +53,7 @@ func (c Conflict) Error() string { return string(c) }
 
 // New returns one that starts nothing until [Dispatcher.Run].
 func New(c Config) *Dispatcher {
-	d := &Dispatcher{store: c.Loader.Store, loader: c.Loader, log: c.Log, holder: c.Holder, maxRuns: c.MaxRuns, wake: make(chan struct{}, 1)}
+	d := &Dispatcher{store: c.Loader.Store, loader: c.Loader, log: c.Log, holder: c.Holder, maxRuns: c.MaxRuns, cluster: c.Cluster, wake: make(chan struct{}, 1)}
 	d.heard.Store(&board{})
 	return d
 }
@@ -176,11 +179,14 @@ func (d *Dispatcher) resume(ctx context.Context, run *model.Run, skipLoadErrors,
 	})
 }
 
+func copies(s model.Shape) bool {
+	return slices.ContainsFunc(s.Links, func(l model.Link) bool { return !l.Follow })
+}
+
 // hindrance says why a run cannot go on without writing or printing rows twice, or is "".
 func hindrance(job *model.Job, r *model.Run) string {
-	copies := slices.ContainsFunc(job.Shape.Links, func(l model.Link) bool { return !l.Follow })
 	switch {
-	case !copies || r.Kind != model.KindRun || r.Options.DryRun || r.Started == nil:
+	case !copies(job.Shape) || r.Kind != model.KindRun || r.Options.DryRun || r.Started == nil:
 		return ""
 	case r.NoResume || job.Policy.NoResume:
 		return "a run with no_resume keeps no progress, so it cannot go on"

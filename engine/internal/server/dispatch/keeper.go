@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,8 @@ type keeper struct {
 	*live
 	pending []store.Line
 	size    int
+	// events counts those of a launch that pending stands for.
+	events int64
 	// muted says that the log has been told of a gap.
 	muted bool
 }
@@ -35,7 +38,7 @@ func (k *keeper) note(level, message string) {
 }
 
 func (k *keeper) take(ctx context.Context, e task.Event) error {
-	switch {
+	switch k.events++; {
 	case e.Log != nil:
 		k.add(logLine(*e.Log))
 	case e.Dirty != nil:
@@ -50,11 +53,15 @@ func (k *keeper) take(ctx context.Context, e task.Event) error {
 }
 
 func (k *keeper) flush(ctx context.Context) error {
-	lines, size := k.pending, k.size
-	if k.pending, k.size = nil, 0; len(lines) == 0 {
+	lines, size, events := k.pending, k.size, k.events
+	if len(lines) == 0 {
 		return nil
 	}
+	k.pending, k.size, k.events = nil, 0, 0
 	vital := slices.ContainsFunc(lines, func(l store.Line) bool { return l.Kind != store.LogLines })
+	if k.remote {
+		return k.store.Atomically(ctx, func(ctx context.Context) error { return k.flushLaunch(ctx, lines, size, events, vital) })
+	}
 	err := k.store.Room(ctx, k.run.Tenant, size)
 	if err == nil {
 		err = k.store.Append(ctx, &k.run.Meta, lines...)
@@ -63,11 +70,41 @@ func (k *keeper) flush(ctx context.Context) error {
 	case err == nil:
 		k.muted = false
 	case vital:
-		return fmt.Errorf("keep the run's dirty rows or output: %w", err)
+		return unkept(err)
 	case errors.Is(err, store.ErrFull) && !k.muted:
-		k.muted = k.store.Append(ctx, &k.run.Meta, logLine(model.LogLine{Time: *now(), Level: "warn", Message: "lines are missing here: " + err.Error()})) == nil
+		k.muted = k.store.Append(ctx, &k.run.Meta, gap(err)) == nil
 	case !k.muted:
 		k.log.Error(fmt.Sprintf("keep the log of run %s: %v", k.run.ID, err))
 	}
 	return nil
+}
+
+func unkept(err error) error { return fmt.Errorf("keep the run's dirty rows or output: %w", err) }
+
+func gap(err error) store.Line {
+	return logLine(model.LogLine{Time: *now(), Level: "warn", Message: "lines are missing here: " + err.Error()})
+}
+
+// flushLaunch stores how far it has got along with the lines. A worker has committed the batch of a dirty row by
+// now, so the row is kept even beyond the quota, and the run is stopped.
+func (k *keeper) flushLaunch(ctx context.Context, lines []store.Line, size int, events int64, vital bool) error {
+	full, failure := k.store.Room(ctx, k.run.Tenant, size), ""
+	switch {
+	case full == nil:
+		k.muted = false
+	case !errors.Is(full, store.ErrFull):
+		return full
+	case vital:
+		failure = unkept(full).Error()
+	case k.muted:
+		lines = nil
+	default:
+		k.muted, lines = true, []store.Line{gap(full)}
+	}
+	if err := k.store.Append(ctx, &k.run.Meta, lines...); err != nil {
+		return err
+	}
+	return k.amend(ctx, func(launch *model.Launch) {
+		launch.Kept, launch.Failure = launch.Kept+events, cmp.Or(launch.Failure, failure)
+	})
 }

@@ -21,10 +21,12 @@ const tick = 500 * time.Millisecond
 // leader is the dispatcher during one term. All its work has the term's context, and so cannot outlast it.
 type leader struct {
 	*Dispatcher
-	term    *store.Term
+	term *store.Term
+	// leading ends with the term, or before it when the server shuts down.
+	leading context.Context
 	working sync.WaitGroup
-	// watched says that other servers share the store, and closing that this one is shutting down.
-	watched, closing atomic.Bool
+	// watched says that other servers share the store.
+	watched atomic.Bool
 
 	// The goroutine of Run has these to itself. due is when the schedules are next read, skipping has the
 	// jobs whose last time was passed over, and served is when each tenant last had a run started.
@@ -39,7 +41,7 @@ type leader struct {
 	waiting map[string]string
 }
 
-// Run works until ctx ends. It then stops the processes of its runs, for the next server to go on with.
+// Run works until ctx ends. It then stops its own processes, and leaves the runs of a cluster going. The next server goes on with both.
 // Whenever this server comes to lead, it calls alongside, which returns once its own context has ended.
 func (d *Dispatcher) Run(ctx context.Context, alongside func(context.Context)) {
 	var trouble complaints
@@ -65,16 +67,17 @@ func (d *Dispatcher) Run(ctx context.Context, alongside func(context.Context)) {
 }
 
 func (d *Dispatcher) lead(ctx context.Context, term *store.Term, alongside func(context.Context)) {
-	l := &leader{Dispatcher: d, term: term, skipping: map[string]bool{}, served: map[string]time.Time{}, live: map[string]*live{}}
+	leading, stop := context.WithCancel(term.Context())
+	defer stop()
+	defer context.AfterFunc(ctx, stop)()
+	l := &leader{Dispatcher: d, term: term, leading: leading, skipping: map[string]bool{}, served: map[string]time.Time{}, live: map[string]*live{}}
 	d.leader.Store(l)
 	d.heard.Store(&board{})
 	// The term is kept until the last process has ended.
 	renewing, resign := context.WithCancel(term.Context())
 	var renewer sync.WaitGroup
 	renewer.Go(func() { l.renew(renewing) })
-	leading, stop := context.WithCancel(term.Context())
-	defer stop()
-	defer context.AfterFunc(ctx, stop)()
+	l.working.Go(func() { l.collect(leading) })
 	l.working.Go(func() { alongside(leading) })
 	var trouble complaints
 	for leading.Err() == nil {
@@ -90,8 +93,11 @@ func (d *Dispatcher) lead(ctx context.Context, term *store.Term, alongside func(
 		case <-leading.Done():
 		}
 	}
-	l.closing.Store(true)
-	l.each(func(r *live) { r.interrupt(toQueue, "the server is shutting down") })
+	l.each(func(r *live) {
+		if !r.remote {
+			r.interrupt(toQueue, "the server is shutting down")
+		}
+	})
 	l.working.Wait()
 	if term.Lapsed() {
 		d.log.Warn(store.ErrLapsed.Error() + ": it has ended their processes here")
@@ -101,6 +107,9 @@ func (d *Dispatcher) lead(ctx context.Context, term *store.Term, alongside func(
 	term.Resign()
 	d.leader.Store(nil)
 }
+
+// Leads reports whether this server does.
+func (d *Dispatcher) Leads() bool { return d.leader.Load() != nil }
 
 // each calls do under the lock.
 func (l *leader) each(do func(*live)) {
@@ -125,7 +134,7 @@ func (l *leader) renew(ctx context.Context) {
 		l.watched.Store(watched)
 		// A process that hears nothing ends itself, and so does not outlast the term even if this server is frozen.
 		l.each(func(r *live) {
-			if r.process != nil {
+			if r.process != nil && !r.remote {
 				r.process.Tell(task.Control{})
 			}
 		})
@@ -157,7 +166,16 @@ func (l *leader) steer(ctx context.Context) error {
 }
 
 func (l *leader) inherit(ctx context.Context, run *model.Run) error {
-	return l.settle(ctx, run, outcome{intent: toQueue, message: "the server has ended during the run", end: task.Ending{Error: "it has no process"}})
+	launches, err := l.store.Launches.Everyones(ctx, run.ID)
+	if err != nil {
+		return err
+	} else if len(launches) == 0 {
+		return l.settle(ctx, run, outcome{intent: toQueue, message: "the server has ended during the run", end: task.Ending{Error: "it has no process"}})
+	}
+	launch := &launches[0]
+	run.Revision = launch.Revision
+	l.add(&live{leader: l, run: *run, remote: true, launch: launch, shape: launch.Shape, channels: launch.Channels, speed: launch.Speed})
+	return nil
 }
 
 func pause(ctx context.Context, d time.Duration) {

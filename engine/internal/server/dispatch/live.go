@@ -41,15 +41,26 @@ func intentOf(r *model.Run) (intent, string) {
 // grace is how long a process has to end by itself.
 const grace = 20 * time.Second
 
-// live is one process of a run. The leader's lock guards what is below meter, which has its own.
+const stoppedEarly = "it was stopped before it began"
+
+// process is a run's, here or on a cluster. Neither method waits.
+type process interface {
+	Tell(task.Control)
+	Kill()
+}
+
+// live is one process of a run, or one launch. The leader's lock guards what is below meter, which has its own.
 type live struct {
 	*leader
 	run      model.Run
 	channels int
+	// A run that is remote has a launch, which its own goroutine has to itself. untried says that Temporal cannot have heard of that.
+	remote, untried bool
+	launch          *model.Launch
 	meter
 
 	shape   model.Shape
-	process *task.Process
+	process process
 	// throttle has been set for the run, and speed is the job's own. rates are what the process was last told.
 	throttle, speed *model.Throttle
 	rates           *task.Rates
@@ -65,39 +76,65 @@ func (l *live) obey(stored *model.Run) {
 }
 
 func (l *live) interrupt(to intent, why string) {
-	if to <= l.intent {
-		return
-	}
-	if l.intent, l.why = to, why; l.process != nil {
-		l.process.Tell(task.Control{Drain: to == toMove, Stop: to != toMove})
-		if l.killer == nil {
-			l.killer = time.AfterFunc(grace, l.process.Kill)
-		}
+	if to > l.intent {
+		l.intent, l.why = to, why
+		l.signal()
 	}
 }
 
+// signal tells the process of the intent, if there are both. The caller holds the lock.
+func (l *live) signal() {
+	if l.process == nil || l.intent == 0 {
+		return
+	}
+	l.process.Tell(task.Control{Drain: l.intent == toMove, Stop: l.intent != toMove})
+	if l.killer == nil {
+		l.killer = time.AfterFunc(grace, l.process.Kill)
+	}
+}
+
+func (l *live) asked() intent {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.intent
+}
+
+// endless reports whether the run has no end of its own.
+func (l *live) endless() bool { return l.shape.Follows && l.run.Kind == model.KindRun }
+
 func (l *live) work(ctx context.Context) {
 	k := &keeper{live: l}
-	end, err := l.execute(ctx, k)
-	if err != nil {
-		_, faulty := errors.AsType[load.Problems](err)
-		end = task.Ending{Error: err.Error(), Faulty: faulty}
+	var end task.Ending
+	var err error
+	if l.remote {
+		if end, err = l.attend(ctx); err != nil {
+			return // the next term attaches to it
+		}
+	} else if end, err = l.execute(ctx, k); err != nil {
+		end = endingOf(err)
 	}
 	l.finish(end)
 	// Nothing else can move the run on, so this is tried until the store is back.
-	for gap := time.Second; !l.term.Lapsed(); gap = min(2*gap, 5*time.Second) {
-		if err = errors.Join(k.flush(ctx), l.save(ctx, true)); err != nil {
+	for delay := time.Second; !l.term.Lapsed(); delay = min(2*delay, 5*time.Second) {
+		if !l.remote { // that has been kept
+			err = errors.Join(k.flush(ctx), l.save(ctx, true))
+		}
+		if !l.remote && err != nil {
 			l.log.Error(fmt.Sprintf("keep the result of run %s: %v", l.run.ID, err))
 		}
 		if err = l.leave(ctx, end); err == nil {
 			return
 		}
 		l.log.Error(fmt.Sprintf("end run %s: %v", l.run.ID, err))
-		if l.closing.Load() { // the next term finds it
+		if l.leading.Err() != nil { // the next term finds it
 			return
 		}
-		pause(ctx, gap)
+		pause(ctx, delay)
 	}
+}
+
+func endingOf(err error) task.Ending {
+	return task.Ending{Error: err.Error(), Faulty: errors.As(err, new(load.Problems))}
 }
 
 func (l *live) leave(ctx context.Context, end task.Ending) error {
@@ -105,7 +142,7 @@ func (l *live) leave(ctx context.Context, end task.Ending) error {
 	if l.process = nil; l.killer != nil {
 		l.killer.Stop()
 	}
-	o := outcome{intent: l.intent, message: l.why, endless: l.shape.Follows && l.run.Kind == model.KindRun, end: end}
+	o := outcome{intent: l.intent, message: l.why, endless: l.endless(), launch: l.launch, end: end}
 	l.mu.Unlock()
 	if err := l.settle(ctx, &l.run, o); err != nil {
 		return err
@@ -117,21 +154,19 @@ func (l *live) leave(ctx context.Context, end task.Ending) error {
 	return nil
 }
 
+// execute runs a process of the server's own.
 func (l *live) execute(ctx context.Context, k *keeper) (end task.Ending, err error) {
 	j := l.loader.NewJob(l.run.Tenant)
 	defer j.Close()
-	request, err := l.request(ctx, j)
-	for _, w := range j.Warnings {
-		k.note("warn", w)
-	}
+	request, err := l.request(ctx, j, k)
 	if err != nil {
 		return end, err
 	} else if err := l.recall(ctx); err != nil {
 		return end, err
 	}
-	p, err := l.launch(ctx, request)
+	p, err := l.spawn(ctx, request)
 	if p == nil {
-		return task.Ending{Error: "it was stopped before it began"}, err
+		return task.Ending{Error: stoppedEarly}, err
 	}
 	ticker := time.NewTicker(task.Beat)
 	defer ticker.Stop()
@@ -141,13 +176,13 @@ func (l *live) execute(ctx context.Context, k *keeper) (end task.Ending, err err
 		case e := <-p.Events:
 			if e.End != nil {
 				return *e.End, cmp.Or(err, k.flush(ctx))
-			} else if err == nil {
-				failure = l.take(ctx, k, p, e)
+			} else if err != nil {
+				continue
+			} else if failure = l.take(ctx, k, e); failure == nil && e.Sync {
+				p.Tell(task.Control{Synced: true})
 			}
 		case <-ticker.C:
-			if failure = k.flush(ctx); failure == nil {
-				l.saveNowAndThen(ctx)
-			}
+			failure = l.keep(ctx, k)
 		}
 		if failure != nil && err == nil {
 			err = failure
@@ -156,41 +191,48 @@ func (l *live) execute(ctx context.Context, k *keeper) (end task.Ending, err err
 	}
 }
 
-func (l *live) take(ctx context.Context, k *keeper, p *task.Process, e task.Event) error {
-	if e.Figures != nil && l.measure(*e.Figures, l.shape) {
-		if err := l.recovered(ctx); err != nil {
-			l.log.Error(fmt.Sprintf("note that run %s follows: %v", l.run.ID, err))
-		}
+func (l *live) take(ctx context.Context, k *keeper, e task.Event) error {
+	if e.Figures == nil {
+		return k.take(ctx, e)
+	} else if !l.measure(*e.Figures, l.shape) {
+		return nil
 	}
-	if err := k.take(ctx, e); err != nil {
-		return err
-	} else if e.Sync {
-		p.Tell(task.Control{Synced: true})
+	if err := l.recovered(ctx); err != nil {
+		l.log.Error(fmt.Sprintf("note that run %s follows: %v", l.run.ID, err))
 	}
 	return nil
 }
 
-// launch returns nil if the run has been interrupted meanwhile.
-func (l *live) launch(ctx context.Context, r task.Request) (p *task.Process, err error) {
-	if err := l.pace(ctx, &r); err != nil {
-		return nil, err
+// keep is for each beat.
+func (l *live) keep(ctx context.Context, k *keeper) error {
+	if err := k.flush(ctx); err != nil {
+		return err
 	}
+	l.saveNowAndThen(ctx)
+	return nil
+}
+
+// spawn returns nil if the run has been interrupted meanwhile.
+func (l *live) spawn(ctx context.Context, r task.Request) (p *task.Process, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.intent == 0 && !l.term.Lapsed() {
-		r.Rates, r.Patience = *l.rates, l.store.Patience()
-		l.process, err = task.Start(ctx, r, l.loader.Scratch)
+	if l.intent != 0 || l.term.Lapsed() {
+		return nil, nil //nolint:nilnil // as said above
 	}
-	return l.process, err
+	r.Rates, r.Patience = *l.rates, l.store.Patience()
+	if p, err = task.Start(ctx, r, l.loader.Scratch); err == nil {
+		l.process = p
+	}
+	return p, err
 }
 
 // pace moves the job's rates to the throttle that can be changed.
-func (l *live) pace(ctx context.Context, r *task.Request) error {
+func (l *live) pace(ctx context.Context, spec *job.Spec) error {
 	t, err := l.store.Tenants.Get(ctx, store.Root, l.run.Tenant)
 	if err != nil {
 		return err
 	}
-	speed := &r.Spec.Speed
+	speed := &spec.Speed
 	runs, _, _ := l.taken(t.ID)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -201,7 +243,12 @@ func (l *live) pace(ctx context.Context, r *task.Request) error {
 	return nil
 }
 
-func (l *live) request(ctx context.Context, j *load.Job) (r task.Request, err error) {
+func (l *live) request(ctx context.Context, j *load.Job, k *keeper) (r task.Request, err error) {
+	defer func() {
+		for _, w := range j.Warnings {
+			k.note("warn", w)
+		}
+	}()
 	run := &l.run
 	stored, err := l.store.Jobs.Get(ctx, run.Tenant, run.Job)
 	if err != nil {
@@ -230,7 +277,10 @@ func (l *live) request(ctx context.Context, j *load.Job) (r task.Request, err er
 	if run.Kind == model.KindRun {
 		direct(j.Spec, run)
 	}
-	return j.Request(ctx, task.Kind(run.Kind))
+	if r, err = j.Request(ctx, task.Kind(run.Kind)); err != nil {
+		return r, err
+	}
+	return r, l.pace(ctx, r.Spec)
 }
 
 // reshape takes what a run's own variables make of its job. They may not change what it was admitted for, or how it ends.

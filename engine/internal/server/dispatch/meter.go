@@ -69,6 +69,17 @@ func (m *meter) begin(details model.Details) {
 	defer m.lock.Unlock()
 	details.Summary, details.Report = "", nil
 	m.details, m.began, m.saved, m.detailsSaved = details, time.Now(), time.Now(), time.Now()
+	// The time of a run on a cluster goes on from where the last server left it.
+	m.began = m.began.Add(-time.Duration(m.billed.RunSeconds * float64(time.Second)))
+}
+
+// wait says why a run has no figures, or with "" that it no longer waits. It counts as standing still.
+func (m *meter) wait(why string) {
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	if m.progress.Paused = why; why != "" && m.moved == nil {
+		m.moved, m.progress.Pipelines = []time.Time{time.Now()}, nil
+	}
 }
 
 func (m *meter) finish(end task.Ending) {
@@ -139,7 +150,11 @@ func (m *meter) measure(f task.Figures, shape model.Shape) (steady bool) {
 	for len(m.recent) > 2 && now.Sub(m.recent[1].Time) >= rateWindow {
 		m.recent = m.recent[1:]
 	}
-	next := figures{details: m.details, used: used, pluginMemory: f.PluginMemoryBytes, moved: m.movement(p, now.Time)}
+	was := m.reading()
+	next := figures{details: m.details, used: used, pluginMemory: f.PluginMemoryBytes, moved: was.moved}
+	if !f.Untaken || was.moved == nil {
+		next.moved = was.movement(p, now.Time)
+	}
 	next.used.RunSeconds, next.details.Tables = now.Sub(m.began).Seconds(), nil
 	if first := m.recent[0]; len(m.recent) > 1 {
 		seconds := now.Sub(first.Time).Seconds()
@@ -156,12 +171,12 @@ func (m *meter) measure(f task.Figures, shape model.Shape) (steady bool) {
 	m.lock.Lock()
 	m.figures, m.progress = next, p
 	m.lock.Unlock()
-	return m.steadies(p.Pipelines)
+	return !f.Untaken && m.steadies(p.Pipelines)
 }
 
-func (m *meter) movement(p model.Progress, now time.Time) []time.Time {
+func (m reading) movement(p model.Progress, now time.Time) []time.Time {
 	moved := slices.Repeat([]time.Time{now}, 1+len(p.Pipelines))
-	if len(m.moved) != len(moved) {
+	if len(m.moved) != len(moved) || len(m.progress.Pipelines) != len(p.Pipelines) {
 		return moved
 	}
 	if len(p.Pipelines) == 0 && p.Counts == m.progress.Counts && p.Paused == "" {

@@ -123,7 +123,12 @@ func (l *live) claim(ctx context.Context, run *model.Run) error {
 		l.run = *r
 		return nil
 	})
-	return err
+	if err != nil || l.cluster == nil {
+		return err
+	}
+	l.remote, l.untried = true, true
+	l.launch = &model.Launch{Run: run.ID, Cluster: l.cluster.id, Revision: run.Revision, Shape: l.shape, Channels: l.channels}
+	return l.store.Launches.Insert(ctx, store.Root, l.launch, nil)
 }
 
 func (l *leader) add(r *live) {

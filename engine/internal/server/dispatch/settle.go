@@ -20,6 +20,8 @@ type outcome struct {
 	// endless says that it has no end of its own, and so gives no error when it is asked to end.
 	endless bool
 	end     task.Ending
+	// launch is nil unless it was on a cluster.
+	launch *model.Launch
 }
 
 const defaultRetryDelay = time.Minute
@@ -35,6 +37,11 @@ func (l *leader) settle(ctx context.Context, run *model.Run, o outcome) error {
 		}
 		if asked, why := intentOf(stored); asked > o.intent {
 			o.intent, o.message = asked, why
+		}
+		if o.launch != nil {
+			if _, err := l.store.Launches.Update(ctx, store.Root, o.launch.ID, nil, func(launch *model.Launch) error { launch.Ended = true; return nil }); err != nil {
+				return err
+			}
 		}
 		return l.decide(ctx, stored, o)
 	})
@@ -74,7 +81,7 @@ func (d *Dispatcher) decide(ctx context.Context, run *model.Run, o outcome) erro
 	if run.State.Ended() {
 		run.Ended = now()
 	}
-	run.Progress.RowsPerSecond, run.Progress.MemoryBytes = 0, 0
+	run.Progress.RowsPerSecond, run.Progress.MemoryBytes, run.Progress.Paused = 0, 0, ""
 	if note != "" {
 		err = d.store.Append(ctx, &run.Meta, logLine(model.LogLine{Time: *now(), Level: level, Message: note}))
 	}
@@ -145,15 +152,29 @@ func (l *live) save(ctx context.Context, withDetails bool) error {
 	if l.saved = time.Now(); withDetails {
 		l.detailsSaved = l.saved
 	}
+	billed := l.billed
 	err := l.store.Atomically(ctx, func(ctx context.Context) error {
+		if l.remote { // the last commit may have taken effect, though it failed
+			stored, err := l.store.Launches.Get(ctx, store.Root, l.launch.ID)
+			if err != nil {
+				return err
+			}
+			billed = stored.Billed
+		}
+		// A worker that takes over starts from figures that are a moment old.
+		before := billed
+		billed = model.Used{Rows: max(before.Rows, now.used.Rows), Bytes: max(before.Bytes, now.used.Bytes), RunSeconds: max(before.RunSeconds, now.used.RunSeconds), PluginSeconds: max(before.PluginSeconds, now.used.PluginSeconds)}
 		// The tenant goes before the run, as when its rules change, or the two could deadlock.
 		_, err := l.store.Tenants.Update(ctx, store.Root, tenant, nil, func(t *model.Tenant) error {
-			t.Used.Rows += now.used.Rows - l.billed.Rows
-			t.Used.Bytes += now.used.Bytes - l.billed.Bytes
-			t.Used.RunSeconds += now.used.RunSeconds - l.billed.RunSeconds
-			t.Used.PluginSeconds += now.used.PluginSeconds - l.billed.PluginSeconds
+			t.Used.Rows += billed.Rows - before.Rows
+			t.Used.Bytes += billed.Bytes - before.Bytes
+			t.Used.RunSeconds += billed.RunSeconds - before.RunSeconds
+			t.Used.PluginSeconds += billed.PluginSeconds - before.PluginSeconds
 			return nil
 		})
+		if err == nil && l.remote {
+			err = l.amend(ctx, func(launch *model.Launch) { launch.Billed = billed })
+		}
 		if err == nil {
 			_, err = l.store.Runs.Update(ctx, tenant, l.run.ID, nil, func(r *model.Run) error { r.Progress = now.progress; return nil })
 		}
@@ -163,7 +184,7 @@ func (l *live) save(ctx context.Context, withDetails bool) error {
 		return l.store.Details.Put(ctx, &now.details)
 	})
 	if err == nil {
-		l.billed = now.used
+		l.billed = billed
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package load
 
 import (
 	"context"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -25,17 +24,16 @@ func (j *Job) endpoints(ctx context.Context, sources []model.Datasource) (map[st
 			return nil, err
 		}
 		if d.CA != "" {
-			path, err := j.File("the data source's ca", []byte(d.CA))
-			if err != nil {
-				return nil, err
-			}
+			// It goes into the task's working folder, wherever that is.
+			path := "ca-" + Digest([]byte(d.CA))[:16] + ".pem"
+			j.authorities[path] = []byte(d.CA)
 			parameter := map[string]string{job.KindMySQL: "sslCa", job.KindPostgres: "sslrootcert", job.KindOracle: "ssl_ca"}[d.Kind]
 			for i, u := range c.URLs {
 				separator := "?"
 				if strings.Contains(job.Redact(u), "?") {
 					separator = "&"
 				}
-				c.URLs[i] += separator + parameter + "=" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20")
+				c.URLs[i] += separator + parameter + "=" + path
 			}
 		}
 		// A pipeline would otherwise stay on the server that its position is from.

@@ -46,6 +46,8 @@ type Job struct {
 	tenant string
 	// names has what the job calls each of its files.
 	names map[string]string
+	// authorities has the certificates of the tenant's data sources, by the names that their URLs have for them.
+	authorities map[string][]byte
 	// secretKeys are those that its plugins declare, and secrets the values that its text gives them and its databases.
 	secretKeys, secrets []string
 }
@@ -81,7 +83,7 @@ func Settings() []string {
 
 // NewJob returns one with no Spec yet.
 func (l *Loader) NewJob(tenant string) *Job {
-	return &Job{loader: l, tenant: tenant, names: map[string]string{}, Warnings: []string{}, Shape: model.Shape{Datasources: []string{}, Pins: []model.Pin{}}}
+	return &Job{loader: l, tenant: tenant, names: map[string]string{}, authorities: map[string][]byte{}, Warnings: []string{}, Shape: model.Shape{Datasources: []string{}, Pins: []model.Pin{}}}
 }
 
 // Load reads a definition, with its variables as they are at an occasion. A plugin that pins has stays at that version.
@@ -147,6 +149,9 @@ func (j *Job) load(ctx context.Context, def model.Definition, pins []model.Pin, 
 			j.noteSpellings(e.Secrets())
 		}
 	}
+	maps.DeleteFunc(j.authorities, func(name string, _ []byte) bool {
+		return !slices.ContainsFunc(slices.Collect(maps.Values(used)), func(e job.Endpoint) bool { return strings.HasSuffix(e.URLs[0], name) })
+	})
 	j.describe(used)
 	if err := j.resolvePlugins(ctx, def.Modules, pins); err != nil {
 		return err
@@ -279,7 +284,10 @@ func (j *Job) Request(ctx context.Context, kind task.Kind) (r task.Request, err 
 		Kind: kind, Spec: j.Spec, CacheDir: j.loader.CacheDir, Names: maps.Clone(j.names), Rates: task.Rates{PluginCores: t.Quota.PluginCores},
 		Limits: task.Limits{MemoryBytes: t.Quota.RunMemoryBytes, PluginMemoryBytes: t.Quota.PluginMemoryBytes / int64(t.Quota.Runs)},
 	}
-	r.Policy.Files = slices.Collect(maps.Keys(j.names))
+	r.Policy.Files, r.Files = slices.Collect(maps.Keys(j.names)), j.authorities
+	for name := range r.Files {
+		r.Names[name] = "the data source's ca"
+	}
 	if r.Policy.Allow, err = j.loader.Rules(t); j.Spec != nil {
 		err = errors.Join(err, j.fit(t.Quota))
 	}

@@ -54,6 +54,8 @@ type Store struct {
 	Details     Table[model.Details, *model.Details]
 	Webhooks    Table[model.Webhook, *model.Webhook]
 	Alerts      Table[model.Alert, *model.Alert]
+	// Launches are of [Root], since one may outlast its tenant. The state of one is the id of its run, or [Ended].
+	Launches Table[model.Launch, *model.Launch]
 }
 
 // Root owns the tenants themselves.
@@ -61,6 +63,9 @@ const Root = "root"
 
 // Scheduled is the state of a job that has a schedule.
 const Scheduled = "scheduled"
+
+// Ended is the state of a launch that only waits to be collected.
+const Ended = "ended"
 
 // Numbered is the name of a plugin's version, or of a job's revision.
 func Numbered(of string, number int) string { return fmt.Sprint(of, "@", number) }
@@ -169,6 +174,12 @@ func (s *Store) define() {
 	s.Details = table(s, "details", func(d *model.Details) index { return index{name: d.Run, parent: d.Run} })
 	s.Webhooks = table(s, "webhook", func(w *model.Webhook) index { return index{name: w.Name} })
 	s.Alerts = table(s, "alert", func(a *model.Alert) index { return index{parent: a.Webhook} })
+	s.Launches = table(s, "launch", func(l *model.Launch) index {
+		if l.Ended {
+			return index{state: Ended}
+		}
+		return index{state: l.Run}
+	})
 }
 
 // checkKey keeps a wrong key from showing only when some secret is needed.

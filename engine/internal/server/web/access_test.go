@@ -64,6 +64,8 @@ func TestTenantsAndTokens(t *testing.T) {
 		return b.text(`control("Token").value`)
 	}
 	b.signIn(service.First.Token)
+	b.click("Workers")
+	b.see(".empty", "has no cluster")
 	b.click("Tenants")
 	b.click("Add a tenant")
 	b.fill("Name", name)

@@ -22,6 +22,11 @@ interface Quota {
 interface Used { rows: number; bytes: number; run_seconds: number; plugin_seconds: number }
 interface Tenant extends Meta { name: string; operator: boolean; allow: string[]; quota: Quota; used: Used }
 interface Usage extends Omit<Quota, "run_memory_bytes"> { quota: Quota; queued: number; memory_bytes: number; total: Used }
+interface ClusterWorker {
+  id: string; name: string; site?: string; version: string; healthy: boolean; started: string; seen: string;
+  tasks: number; max_tasks: number; rows_per_second: number; bytes_per_second: number; memory_bytes: number;
+}
+interface Workers { temporal?: string; items: ClusterWorker[] }
 interface Account extends Meta { name: string; role: Role; expires?: string }
 interface AuditEntry extends Meta { actor: string; action: string; subject?: string; status?: number; address?: string }
 interface Webhook extends Meta { name: string; host: string; lag_seconds: number; stuck_seconds: number; mute_seconds: number; failure?: string }

@@ -11,6 +11,7 @@ import { tenantsPage } from "./pages/tenants.js";
 import { tokensPage } from "./pages/tokens.js";
 import { usagePage } from "./pages/usage.js";
 import { usersPage } from "./pages/users.js";
+import { workersPage } from "./pages/workers.js";
 import { runPage } from "./run/page.js";
 import { wizardPage } from "./wizard/page.js";
 
@@ -32,4 +33,5 @@ export const routes = [
   ["/tokens", "admin", tokensPage],
   ["/audit", "admin", auditPage],
   ["/tenants", "operator", tenantsPage],
+  ["/workers", "operator", workersPage],
 ];

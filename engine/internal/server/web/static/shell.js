@@ -27,7 +27,7 @@ export function shell(caller, main) {
       h("nav", { id: "sections", "aria-label": "Sections" },
         entry("overview", "Overview"), entry("runs", "Runs"), entry("sources", "Data sources"), entry("plugins", "Plugins"),
         entry("alerts", "Alerts"), entry("usage", "Usage"),
-        may("admin") && [h("p", "", "Administration"), may("operator") && entry("tenants", "Tenants"),
+        may("admin") && [h("p", "", "Administration"), may("operator") && [entry("tenants", "Tenants"), entry("workers", "Workers")],
           entry("users", "Users"), entry("tokens", "Tokens"), entry("audit", "Audit log")],
         h("div", "caller", link([h("strong", "", caller.name), h("small", "", `${caller.tenant} · ${caller.role}`)], "/account"), button("Sign out", signOut, "small")))),
     main)];

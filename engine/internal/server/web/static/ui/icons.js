@@ -8,6 +8,7 @@ const paths = {
   alerts: "M4 17h16l-2-3v-4a6 6 0 0 0-12 0v4zM10 20h4",
   usage: "M5 20v-7M12 20V4M19 20V9",
   tenants: "M4 20V4h10v16M14 10h6v10M2 20h20M8 8h2M8 12h2M8 16h2",
+  workers: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
   users: "M8 8a4 4 0 1 0 8 0a4 4 0 1 0-8 0M4 21c0-8 16-8 16 0",
   tokens: "M3 16a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0M11 13l9-9M16 8l3 3",
   audit: "M6 3h9l4 4v14H6zM9 12h7M9 16h7",

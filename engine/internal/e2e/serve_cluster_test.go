@@ -1,0 +1,230 @@
+package e2e_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	ct "github.com/millrace-sync/millrace/engine/internal/connector/connectortest"
+	"github.com/millrace-sync/millrace/engine/internal/server/client"
+	"github.com/millrace-sync/millrace/engine/internal/server/model"
+	"github.com/millrace-sync/millrace/engine/internal/testdb"
+)
+
+// serveFlags need a worker to have made the key.
+func (c *clusterRig) serveFlags() []string {
+	return []string{"--temporal", c.temporal.Addr(), "--cluster-key", c.keyFile(), "--heartbeat-timeout", heartbeatTimeout}
+}
+
+func paused(why string) func(model.Run) bool {
+	return func(r model.Run) bool { return strings.Contains(r.Progress.Paused, why) }
+}
+
+// dirtyIDs returns those of a run's dirty rows, in order, and each as often as it is kept.
+func (m *member) dirtyIDs(r model.Run) (ids []int) {
+	for _, row := range ct.Must(client.All[model.DirtyRow](m.t.Context(), m.Client, "/runs/"+r.ID+"/dirty", "")) {
+		var dirty struct{ Row struct{ ID int } }
+		succeeds(m.t, json.Unmarshal([]byte(row.Line), &dirty))
+		ids = append(ids, dirty.Row.ID)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+func everyTenth(rows int) (ids []int) {
+	for id := 10; id <= rows; id += 10 {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+const tenthIsDirty = "CREATE TABLE t (id INT PRIMARY KEY CHECK (id % 10 > 0), v VARCHAR(9))"
+
+func TestServeLeavesAClustersRunGoing(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "w")
+	w := serveTwice(t, append(c.serveFlags(), "--takeover", "3s")...)
+	leader, standby := w.roles()
+	m := standby.tenant("t", nil)
+	f := servedRig(t, m, servedRows(3000))
+	f.target.Run(tenthIsDirty)
+	m.do("POST /plugins?name=stamp", stamping(t, "a"))
+	j := m.job("j", "pipelines: [{from: src, to: dst, batch_rows: 10, plugins: [stamp]}]\nspeed: {records_per_second: 40}\nerror_limit: {records: unlimited}")
+	r := m.start(j)
+	keptMore := func() {
+		t.Helper()
+		had := len(m.dirtyIDs(r))
+		eventually(t, "more dirty rows", func() bool { return len(m.dirtyIDs(r)) > had })
+	}
+	keptMore()
+	leader.kill()
+	eventually(t, "the other lead", func() bool { return w.leads(standby) })
+	keptMore()
+	eventually(t, "some rows billed", func() bool { return get[model.Usage](m, "/usage").Total.Rows > 0 })
+	standby.followProcess.stop().exits(0)
+	c.workers["w"].awaitMore(f.target, "t", len(f.target.Rows("SELECT id FROM t"))+20)
+
+	leader.launch()
+	m = m.via(leader)
+	m.do("PUT /runs/"+r.ID+"/throttle", model.Throttle{})
+	if r = m.reaches(r, model.Done); r.Progress.Written != 2700 || r.Progress.Dirty != 300 {
+		t.Errorf("the run has %+v", r.Progress)
+	}
+	f.target.Expect("SELECT v, COUNT(*) FROM t GROUP BY v", "a|2700")
+	if ids := m.dirtyIDs(r); !slices.Equal(ids, everyTenth(3000)) {
+		t.Errorf("the dirty rows are %v", ids)
+	}
+	if log, u := m.log(r), get[model.Usage](m, "/usage"); strings.Count(log, "has the run") != 1 || u.Total.Rows != 3000 {
+		t.Errorf("the tenant has used %+v, and the log is:\n%s", u.Total, log)
+	}
+	ct.Mentions(t, get[model.Details](m, "/runs/"+r.ID+"/details").Summary, "Done in")
+	leader.awaitRows(w.store, "SELECT COUNT(*) FROM millrace_records WHERE kind = 'launch'", "0")
+	if list := c.list(); strings.Contains(list, "serve-") {
+		t.Errorf("the cluster still has:\n%s", list)
+	}
+}
+
+func TestServeHoldsATenantOnWorkers(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a", "b")
+	h := serve(t, c.serveFlags()...)
+	const rate = 4000
+	m := h.tenant("t", obj{"quota": obj{"bytes_per_second": rate}})
+	quota := func(q obj) { h.do("PATCH /tenants/"+m.id, obj{"quota": q}) }
+	f := servedRig(t, m, servedRows(5000))
+	const again = "pipelines: [{from: src, to: dst, write: truncate, batch_rows: 20%s}]\nerror_limit: {records: unlimited}\nspeed: {channels: 4}"
+	j := m.job("plain", fmt.Sprintf(again, ", split_factor: 10"))
+	r := m.start(j)
+	eventually(t, "both workers at work", func() bool {
+		return !slices.ContainsFunc(list[model.Worker](h.member, "/workers"), func(w model.Worker) bool { return w.Tasks == 0 || w.RowsPerSecond == 0 })
+	})
+	_, seen := fetch(t, http.DefaultClient, "GET", h.URL+"/metrics", nil, "Authorization", "Bearer "+h.Token)
+	ct.Mentions(t, seen, "millrace_cluster_up 1", `site="",worker="b"} 1`)
+	// Each of the channels may have read a batch ahead of the throttle.
+	if r = get[model.Run](m, "/runs/"+r.ID); float64(r.Progress.Written)*float64(r.Progress.Bytes)/float64(r.Progress.Read) > rate*time.Since(*r.Started).Seconds() {
+		t.Errorf("after %v, the run has %+v", time.Since(*r.Started), r.Progress)
+	}
+	m.do("POST /runs/"+r.ID+"/stop", nil)
+	m.reaches(r, model.Stopped)
+	quota(obj{"bytes_per_second": 0})
+	m.do("POST /runs/"+r.ID+"/resume", nil)
+	m.reaches(r, model.Done)
+	f.same()
+	f.target.Run("DELETE FROM t WHERE id = 9")
+	ct.Mentions(t, m.reaches(call[model.Run](m, "POST /jobs/"+j.ID+"/verify", nil), model.Failed).Error, "differs")
+	m.reaches(call[model.Run](m, "POST /jobs/"+j.ID+"/verify", obj{"repair": true}), model.Done)
+	f.same()
+
+	m.do("POST /plugins?name=greedy", cModule(t, "if (row == 0 && __builtin_wasm_memory_grow(0, 1000) == (unsigned long)-1) __builtin_trap()"))
+	quota(obj{"plugin_memory_bytes": 64 << 20})
+	ct.Mentions(t, m.reaches(m.start(m.job("greedy", fmt.Sprintf(again, ", plugins: [greedy]"))), model.Failed).Error, "memory", "quota")
+	m.datasource("file", f.from+"?sslCa="+savedJob(t, "ca.pem", hostSecret))
+	ct.Mentions(t, m.reaches(m.start(m.job("file", "pipelines: [{from: file, to: dst, write: truncate}]")), model.Failed).Error, "cannot name the server's files")
+
+	// Dirty rows that the tenant has no room for stop the run, and none is lost.
+	f.target.Run("DROP TABLE t; " + tenthIsDirty)
+	quota(obj{"bytes_per_second": 5 * rate, "stored_bytes": max(get[model.Usage](m, "/usage").StoredBytes+5000, 65536)})
+	r = m.reaches(m.start(j), model.Failed)
+	ct.Mentions(t, r.Error, "stored bytes is used up")
+	quota(obj{"bytes_per_second": 0, "stored_bytes": 1 << 20})
+	m.do("POST /runs/"+r.ID+"/resume", nil)
+	if m.reaches(r, model.Done); !slices.Equal(slices.Compact(m.dirtyIDs(r)), everyTenth(5000)) {
+		t.Errorf("the dirty rows are %v", m.dirtyIDs(r))
+	}
+
+	f.source.Run("CREATE TABLE u (id INT AUTO_INCREMENT PRIMARY KEY, v CHAR(1))")
+	m.do("POST /plugins?name=stamp", stamping(t, "a"))
+	j = m.job("follow", "pipelines: [{from: src, to: dst, tables: [u], follow: true, plugins: [stamp]}]")
+	m.do("POST /plugins?name=stamp", stamping(t, "b"))
+	r = m.follows(m.start(j))
+	m.do("PUT /jobs/"+j.ID+"/plugins/stamp", obj{"version": 2})
+	eventually(t, "a row of the second version", func() bool {
+		f.source.Run("INSERT INTO u (v) VALUES ('')")
+		return len(f.target.Rows("SELECT 1 FROM u WHERE v = 'b'")) > 0
+	})
+	h.do("PATCH /tenants/"+m.id, obj{"allow": []string{}})
+	ct.Mentions(t, m.reaches(r, model.Failed).Error, "does not allow")
+}
+
+func TestServeGoesToADataSourcesSite(t *testing.T) {
+	t.Parallel()
+	c, certificates := newCluster(t), makeCertificates(t, "east", "west")
+	c.siteWorker("e", "east", certificates)
+	h := serve(t, c.serveFlags()...)
+	m := h.tenant("t", nil)
+	f := newFollowRig(t, servers.Get(t, testdb.MariaDB), followItems+followTicks, "")
+	m.refused(422, "POST /datasources", obj{"name": "src", "url": f.from, "site": "far east"}, "site")
+	src := call[model.Datasource](m, "POST /datasources", obj{"name": "src", "url": f.from, "site": "East"})
+	dst := call[model.Datasource](m, "POST /datasources", obj{"name": "dst", "url": f.to, "site": "west"})
+	probe := func(d model.Datasource) model.Probe {
+		return call[model.Page[model.Probe]](m, "POST /datasources/"+d.ID+"/test", nil).Items[0]
+	}
+	j := m.job("j", servedFollow)
+	r := m.start(j)
+	if p := probe(src); src.Site != "east" || p.Error != "" || !p.CanFollow {
+		t.Errorf("at %s, the test finds %+v", src.Site, p)
+	}
+	ct.Mentions(t, jsonOf(call[model.Preview](m, "POST /datasources/"+src.ID+"/preview", obj{"table": "items"})), `"columns":["id"`)
+	ct.Mentions(t, probe(dst).Error, "no worker of the site west")
+	m.until(r, "waiting", paused("--site west"))
+	c.siteWorker("w", "west", certificates)
+	m.follows(r)
+	tick(f.source, 20)
+	h.awaitSame(f)
+	f.target.Run("UPDATE items SET n = -1 WHERE id = 1")
+	m.do("POST /jobs/"+j.ID+"/resend", obj{"table": "items", "all": true})
+	h.awaitSame(f)
+	m.do("GET /jobs/"+j.ID+"/conflicts", nil)
+	if workers := list[model.Worker](h.member, "/workers"); len(workers) != 2 || workers[0].Site != "east" || workers[1].Name != "w" || !workers[1].Healthy {
+		t.Errorf("the workers are %s", jsonOf(workers))
+	}
+
+	if slices.Contains(testdb.Flavors(), testdb.MySQL) { // only it makes itself a certificate
+		server := servers.Get(t, testdb.MySQL).Source
+		ca := string(ct.Must(os.ReadFile(filepath.Join(server.Dir, "data", "ca.pem"))))
+		if p := probe(call[model.Datasource](m, "POST /datasources", obj{"name": "tls", "url": server.NewDatabase(t).URL(), "site": "east", "ca": ca})); p.Error != "" {
+			t.Errorf("with its authority, the test finds %+v", p)
+		}
+	}
+}
+
+func TestServeWaitsOutTemporal(t *testing.T) {
+	t.Parallel()
+	own := ct.Must(testdb.StartTemporal())
+	t.Cleanup(func() { _ = own.Close() })
+	c := clusterOn(t, own, "w")
+	h := serve(t, c.serveFlags()...)
+	m := h.tenant("t", nil)
+	f := servedRig(t, m, followItems+followTicks)
+	following := m.follows(m.start(m.job("follow", servedFollow)))
+	own.Kill()
+	h.kill()
+	h.launch()
+	tick(f.source, 20)
+	h.awaitSame(f)
+	// With no key and no progress, a second attempt would show.
+	unkept := newFollowRig(t, servers.Get(t, testdb.MariaDB), servedRows(5000), "")
+	unkept.target.Run("CREATE TABLE t (id INT, v VARCHAR(9))")
+	text := fmt.Sprintf("pipelines: [{from: %q, to: %q, write: append, batch_rows: 10}]\nspeed: {records_per_second: 40}", unkept.from, unkept.to)
+	waits, givesUp := m.start(m.job("unkept", text, model.Policy{NoResume: true})), m.start(m.job("given up", endless(1)))
+	h.refused(503, "GET /workers", nil, "does not answer")
+	m.until(givesUp, "waiting", paused("Temporal"))
+	m.do("POST /runs/"+givesUp.ID+"/stop", nil)
+	m.reaches(givesUp, model.Stopped)
+	m.do("POST /runs/"+following.ID+"/stop", nil)
+
+	succeeds(t, own.Launch())
+	m.reaches(following, model.Stopped)
+	m.until(waits, "writing", someWritten)
+	c.launch("next")
+	c.workers["w"].signalGroup(syscall.SIGKILL)
+	ct.Mentions(t, m.reaches(waits, model.Failed).Error, "would repeat")
+	unkept.target.Expect("SELECT COUNT(*) - COUNT(DISTINCT id) FROM t", "0")
+}
