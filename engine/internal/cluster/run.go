@@ -101,7 +101,7 @@ const workflowTaskTime = 3 * time.Second
 func (c *Client) place(o *order, r task.Request) {
 	sites := r.Spec.Sites()
 	if len(sites) > 0 {
-		o.Site = sites[0]
+		o.Site = cmp.Or(r.Site, sites[0])
 	}
 	o.Queue = c.queue(o.Site)
 	for _, p := range r.Spec.Copies {

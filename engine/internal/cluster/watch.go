@@ -143,6 +143,11 @@ func (w *watcher) explain(ctx context.Context, d *workflowservice.DescribeWorkfl
 	for _, a := range d.GetPendingActivities() {
 		site = strings.TrimPrefix(strings.TrimPrefix(a.GetActivityOptions().GetTaskQueue().GetName(), c.queue("")), "-")
 	}
+	// It is for the log alone, since a server's tenants see the rest.
+	hint := ""
+	if len(workers) == 0 && strangers > 0 {
+		hint = fmt.Sprintf(". Those that are there have another key than %s: copy one file to every machine, and name it with --cluster-key", c.key.path)
+	}
 	workers = slices.DeleteFunc(workers, func(one Worker) bool { return !one.Healthy || site != "" && one.Site != site })
 	why := "it waits for a worker: start one with `engine worker --temporal " + c.config.Address
 	switch {
@@ -155,11 +160,8 @@ func (w *watcher) explain(ctx context.Context, d *workflowservice.DescribeWorkfl
 	default:
 		why += "`"
 	}
-	if why != "" && len(workers) == 0 && strangers > 0 {
-		why += fmt.Sprintf(". Those that are there have another key than %s: copy one file to every machine, and name it with --cluster-key", c.key.path)
-	}
 	if why != w.why && why != "" {
-		c.log.Warn(why)
+		c.log.Warn(why + hint)
 	}
 	w.why = why
 }

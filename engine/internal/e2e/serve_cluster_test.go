@@ -100,7 +100,7 @@ func TestServeHoldsATenantOnWorkers(t *testing.T) {
 	quota := func(q obj) { h.do("PATCH /tenants/"+m.id, obj{"quota": q}) }
 	f := servedRig(t, m, servedRows(5000))
 	const again = "pipelines: [{from: src, to: dst, write: truncate, batch_rows: 20%s}]\nerror_limit: {records: unlimited}\nspeed: {channels: 4}"
-	j := m.job("plain", fmt.Sprintf(again, ", split_factor: 10"))
+	j := m.job("plain", fmt.Sprintf(again, ", split_key: id"))
 	r := m.start(j)
 	eventually(t, "both workers at work", func() bool {
 		return !slices.ContainsFunc(list[model.Worker](h.member, "/workers"), func(w model.Worker) bool { return w.Tasks == 0 || w.RowsPerSecond == 0 })
@@ -125,8 +125,6 @@ func TestServeHoldsATenantOnWorkers(t *testing.T) {
 	m.do("POST /plugins?name=greedy", cModule(t, "if (row == 0 && __builtin_wasm_memory_grow(0, 1000) == (unsigned long)-1) __builtin_trap()"))
 	quota(obj{"plugin_memory_bytes": 64 << 20})
 	ct.Mentions(t, m.reaches(m.start(m.job("greedy", fmt.Sprintf(again, ", plugins: [greedy]"))), model.Failed).Error, "memory", "quota")
-	m.datasource("file", f.from+"?sslCa="+savedJob(t, "ca.pem", hostSecret))
-	ct.Mentions(t, m.reaches(m.start(m.job("file", "pipelines: [{from: file, to: dst, write: truncate}]")), model.Failed).Error, "cannot name the server's files")
 
 	// Dirty rows that the tenant has no room for stop the run, and none is lost.
 	f.target.Run("DROP TABLE t; " + tenthIsDirty)
@@ -172,6 +170,8 @@ func TestServeGoesToADataSourcesSite(t *testing.T) {
 		t.Errorf("at %s, the test finds %+v", src.Site, p)
 	}
 	ct.Mentions(t, jsonOf(call[model.Preview](m, "POST /datasources/"+src.ID+"/preview", obj{"table": "items"})), `"columns":["id"`)
+	file := call[model.Datasource](m, "POST /datasources", obj{"name": "file", "url": f.from + "?sslCa=" + savedJob(t, "ca.pem", hostSecret), "site": "east"})
+	ct.Mentions(t, probe(file).Error, "cannot name the server's files")
 	ct.Mentions(t, probe(dst).Error, "no worker of the site west")
 	m.until(r, "waiting", paused("--site west"))
 	c.siteWorker("w", "west", certificates)
@@ -181,9 +181,29 @@ func TestServeGoesToADataSourcesSite(t *testing.T) {
 	f.target.Run("UPDATE items SET n = -1 WHERE id = 1")
 	m.do("POST /jobs/"+j.ID+"/resend", obj{"table": "items", "all": true})
 	h.awaitSame(f)
-	m.do("GET /jobs/"+j.ID+"/conflicts", nil)
 	if workers := list[model.Worker](h.member, "/workers"); len(workers) != 2 || workers[0].Site != "east" || workers[1].Name != "w" || !workers[1].Healthy {
 		t.Errorf("the workers are %s", jsonOf(workers))
+	}
+
+	m.do("POST /runs/"+r.ID+"/stop", nil)
+
+	// Conflicts are recorded at home, and the job's first site is the other.
+	f = newFollowRig(t, servers.GTID(t, testdb.MariaDB), servedRows(3), "")
+	m.do("POST /datasources", obj{"name": "a", "url": f.from, "site": "east"})
+	m.do("POST /datasources", obj{"name": "b", "url": f.to, "site": "west"})
+	j = m.job("both", "home: a\npipelines: [{from: a, to: b, follow: true}, {from: b, to: a, follow: true}]")
+	drain := func() { m.reaches(call[model.Run](m, "POST /jobs/"+j.ID+"/runs", obj{"until_idle": true}), model.Done) }
+	drain()
+	f.source.Run("UPDATE t SET v = 'at a' WHERE id = 2")
+	f.target.Run("UPDATE t SET v = 'at b' WHERE id = 2")
+	drain()
+	f.same()
+	var at []string
+	for _, c := range list[model.Conflict](m, "/jobs/"+j.ID+"/conflicts") {
+		at = append(at, c.At)
+	}
+	if !slices.Equal(at, []string{"a"}) {
+		t.Errorf("the conflicts are at %q", at)
 	}
 
 	if slices.Contains(testdb.Flavors(), testdb.MySQL) { // only it makes itself a certificate

@@ -85,7 +85,7 @@ func (out *outcome) record(c connector.Conflict) {
 // Conflicts gives the latest that each of the job's targets has recorded, or all for 0, with the id of each one's pipeline.
 func (j *Job) Conflicts(ctx context.Context, latest int, yield func(id string, c connector.Conflict) error) (err error) {
 	for _, p := range j.pipelines {
-		if p.waypoint != nil {
+		if p.waypoint != nil && p.mine() {
 			err = p.waypoint.Conflicts(ctx, p.id, latest, func(c connector.Conflict) error { return yield(p.id, c) })
 		}
 		if p.close(ctx); err != nil {

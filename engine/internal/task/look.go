@@ -176,8 +176,13 @@ func (c *child) conflicts(ctx context.Context) (all []model.Conflict, err error)
 		return nil
 	})
 	slices.Reverse(all)
+	return Latest(all, c.Latest), err
+}
+
+// Latest sorts conflicts, the newest first, and returns at most n.
+func Latest(all []model.Conflict, n int) []model.Conflict {
 	slices.SortStableFunc(all, func(a, b model.Conflict) int { return b.Time.Compare(a.Time) })
-	return all[:min(len(all), c.Latest)], err
+	return all[:min(len(all), n)]
 }
 
 func (c *child) resend(ctx context.Context) (int, error) {

@@ -37,7 +37,7 @@ const (
 	Probe Kind = "probe"
 	// Preview gives a [model.Preview] of the first table.
 	Preview Kind = "preview"
-	// Conflicts gives the Latest [model.Conflict]s.
+	// Conflicts gives the Latest [model.Conflict]s: on a cluster, those of its site's targets.
 	Conflicts Kind = "conflicts"
 	// Resend gives how many rows it has asked for.
 	Resend Kind = "resend"
@@ -70,6 +70,8 @@ type Request struct {
 	Source Source
 	Module string
 	Latest int
+	// Site, if set, is where a cluster does a short task, in place of the job's first.
+	Site string `json:",omitempty"`
 	// Pipeline, Table and Keys are as [replicate.Job.Resend] takes them.
 	Pipeline int
 	Table    string

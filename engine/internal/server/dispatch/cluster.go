@@ -72,6 +72,23 @@ func (d *Dispatcher) Ask(ctx context.Context, r task.Request, v any) error {
 	if _, err := d.Workers(ctx); err != nil {
 		return err
 	}
+	sites := r.Spec.Sites()
+	if r.Site = sites[0]; r.Kind != task.Conflicts {
+		return d.askWorker(ctx, r, v)
+	}
+	var all []model.Conflict
+	for _, r.Site = range sites {
+		var some []model.Conflict
+		if err := d.askWorker(ctx, r, &some); err != nil {
+			return err
+		}
+		all = append(all, some...)
+	}
+	*v.(*[]model.Conflict) = task.Latest(all, r.Latest)
+	return nil
+}
+
+func (d *Dispatcher) askWorker(ctx context.Context, r task.Request, v any) error {
 	run, err := d.cluster.Start(ctx, "serve-"+string(r.Kind)+"-"+rand.Text(), r)
 	if err != nil {
 		return err
@@ -81,7 +98,7 @@ func (d *Dispatcher) Ask(ctx context.Context, r task.Request, v any) error {
 		if e.End != nil {
 			end, run.Ended = *e.End, true
 		} else if e.Figures != nil && e.Figures.Untaken {
-			return &task.Failure{Message: fmt.Sprintf("no worker of the site %s is free to connect", r.Spec.Sites()[0])}
+			return &task.Failure{Message: fmt.Sprintf("no worker of the site %s is free to connect", r.Site)}
 		}
 		return nil
 	})
