@@ -205,6 +205,23 @@ func TestFollowResendsOnRequest(t *testing.T) {
 	})
 }
 
+func TestFollowGoesOnOnceItMaySeeTheRequests(t *testing.T) {
+	followEach(t, followItems, "tables: [{from: items, id: 7}]\nstart: now", func(t *testing.T, f *followRig) {
+		engine(t, "", "init", f.job()).exits(0)
+		user := f.source.Name
+		f.source.Run(fmt.Sprintf("CREATE USER %[1]s IDENTIFIED BY '%[2]s'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO %[1]s; GRANT SELECT ON %[1]s.* TO %[1]s", user, testdb.Password))
+		defer f.source.Run("DROP DATABASE retl; DROP USER " + user)
+		f.from = strings.Replace(f.from, testdb.User, user, 1)
+		f.target.Run(followItems + "DELETE FROM items WHERE id = 1")
+		f.drain()
+
+		f.source.Run("INSERT INTO retl.retl_buffer (TABLE_ID, TYPE, PK_DATA, GMT_CREATE, GMT_MODIFIED) VALUES (7, 'I', '1', NOW(), NOW())")
+		f.try().exits(1).says("retl.retl_buffer", "GRANT SELECT on it, and run again")
+		f.apply("GRANT SELECT ON retl.retl_buffer TO " + user)
+		f.same()
+	})
+}
+
 func TestFollowRunsItsHeartbeat(t *testing.T) {
 	servers.Each(t, func(t *testing.T, pair testdb.Pair) {
 		f := newFollowRig(t, pair, followItems+tablesLike("beats")+"INSERT INTO beats VALUES (1, 0)", "")

@@ -175,7 +175,7 @@ func (t *tail) prepareDecoder(m *mappedTable) error {
 	table := t.history.Table(m.name)
 	switch {
 	case table == nil:
-		return fmt.Errorf("the rows of %s cannot be read, since its definition is not known: it was made without being logged, or the account may not see it. GRANT SELECT on it, and %s", m.name, startAgain)
+		return fmt.Errorf("the rows of %s cannot be read, since its definition is not known: it was made without being logged, or the account may not see it. GRANT SELECT on it, and run again. If that is not enough, %s", m.name, startAgain)
 	case table.Unknown != "":
 		return fmt.Errorf("the rows of %s cannot be read, since its definition is not known: %s. Leave the table out, or %s", m.name, table.Unknown, startAgain)
 	}
