@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/connector/applier"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -79,7 +80,7 @@ func (s *stepper) fitRows(ctx context.Context) error {
 		rows, set = nil, nil
 	case connector.UpdateRows:
 	}
-	s.byKey = len(match) > 0 && len(match) == len(s.Table.Key) && containsAll(match, s.Table.Key)
+	s.byKey = len(match) > 0 && len(match) == len(s.Table.Key) && applier.Covers(match, s.Table.Key)
 	if err := cmp.Or(s.pick(&s.values, set), s.pick(&s.match, match)); err != nil {
 		return err
 	}
@@ -112,10 +113,6 @@ func (s *stepper) fitRows(ctx context.Context) error {
 	}
 	s.checks = checks
 	return s.queueText(ctx, "SET foreign_key_checks = "+checks)
-}
-
-func containsAll(all, some []int) bool {
-	return !slices.ContainsFunc(some, func(i int) bool { return !slices.Contains(all, i) })
 }
 
 // pick gives c the slots of some of the rows' columns.

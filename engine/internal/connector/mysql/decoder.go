@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -117,7 +118,7 @@ func (d *decoder) bytes(c *hostabi.Column, i int, v []byte, values []driver.Valu
 			return c.AppendText(text(values[p]))
 		}
 		if d.fields[i].Native == "BIT" && len(v) <= 8 {
-			c.AppendUint(bigEndian(v))
+			c.AppendUint(field.BigEndian(v))
 			return nil
 		}
 		return c.AppendText(v)
@@ -180,13 +181,6 @@ func trimZerofill(v []byte) []byte {
 		v = v[1:]
 	}
 	return v
-}
-
-func bigEndian(v []byte) (n uint64) {
-	for _, b := range v {
-		n = n<<8 | uint64(b)
-	}
-	return n
 }
 
 // cells returns the text of the user's columns, for the dirty file.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -182,7 +183,7 @@ func (r *fitRules) bits(from hostabi.Field) fit {
 		n, err := strconv.ParseUint(string(text), 10, 64)
 		switch {
 		case from.Type == hostabi.Bytes && len(text) <= 8:
-			n = bigEndian(text)
+			n = field.BigEndian(text)
 		case len(text) == 0 && r.emptyAsNull:
 			return false, nil
 		case bytes.EqualFold(text, []byte("true")):

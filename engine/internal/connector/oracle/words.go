@@ -16,13 +16,7 @@ func quoteName(name string) string { return sqlsource.Quote(name) }
 
 func sqlName(n job.Name) string { return sqlsource.QuoteTable(n) }
 
-func quoteNames(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = quoteName(name)
-	}
-	return strings.Join(quoted, ", ")
-}
+func quoteNames(names []string) string { return sqlsource.QuoteList(names) }
 
 // token matches a comment, text in either kind of quotes, a name, or any other character.
 var token = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?\*/|[nN]?[qQ]'(?:\[.*?\]|\{.*?\}|\(.*?\)|<.*?>|!.*?!|#.*?#|\|.*?\|)'|'(?:[^']|'')*'|"[^"]*"|[\pL\pN_$#]+|\S`)

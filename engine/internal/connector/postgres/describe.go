@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/connector/sqlsource"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/hostabi"
 )
@@ -64,9 +65,9 @@ func (s *Source) list(o *origin) (tables []*sourceTable) {
 func (t *sourceTable) selection(list string, conditions ...string) string {
 	conditions = append([]string{t.since}, conditions...)
 	if t.read.Where != "" {
-		conditions = append([]string{enclose(t.read.Where)}, conditions...)
+		conditions = append([]string{sqlsource.Enclose(t.read.Where)}, conditions...)
 	}
-	sql := "SELECT " + list + " FROM " + endComment(t.from)
+	sql := "SELECT " + list + " FROM " + sqlsource.EndComment(t.from)
 	if conditions = slices.DeleteFunc(conditions, func(c string) bool { return c == "" }); len(conditions) > 0 {
 		sql += " WHERE " + strings.Join(conditions, " AND ")
 	}
@@ -195,7 +196,7 @@ func (t *sourceTable) term(s *shape, text string) string {
 			return quoteName(c.name)
 		}
 	}
-	return endComment(text)
+	return sqlsource.EndComment(text)
 }
 
 func (o *origin) fieldOf(ctx context.Context, c *session, d pgconn.FieldDescription) (hostabi.Field, error) {

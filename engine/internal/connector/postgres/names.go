@@ -5,28 +5,18 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/sqlsource"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 )
 
 // maxName is the most bytes of a name. The server cuts a longer one, and may so merge two.
 const maxName = 63
 
-func quoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+func quoteName(name string) string { return sqlsource.Quote(name) }
 
-func nameList(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = quoteName(name)
-	}
-	return strings.Join(quoted, ", ")
-}
+func nameList(names []string) string { return sqlsource.QuoteList(names) }
 
-func sqlName(n job.Name) string {
-	if n.Database == "" {
-		return quoteName(n.Table)
-	}
-	return quoteName(n.Database) + "." + quoteName(n.Table)
-}
+func sqlName(n job.Name) string { return sqlsource.QuoteTable(n) }
 
 // quoteText returns a literal that means the same whatever standard_conforming_strings is.
 func quoteText(text string) string {
@@ -48,14 +38,7 @@ func shorten(name string) string {
 }
 
 // fold gives a name as the server reads it without quotes.
-func fold(name string) string {
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r | 0x20
-		}
-		return r
-	}, name)
-}
+func fold(name string) string { return sqlsource.LowerASCII(name) }
 
 // unquote returns the name that an identifier stands for.
 func unquote(identifier string) string {
@@ -66,14 +49,4 @@ func unquote(identifier string) string {
 		}
 	}
 	return fold(name)
-}
-
-// enclose puts brackets around a user's SQL, which may end in a comment.
-func enclose(sql string) string { return "(" + endComment(sql) + ")" }
-
-func endComment(sql string) string {
-	if strings.Contains(sql, "--") {
-		return sql + "\n"
-	}
-	return sql
 }

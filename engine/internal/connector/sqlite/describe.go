@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/connector/sqlsource"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/hostabi"
 )
@@ -68,7 +69,7 @@ func (d *sourceDatabase) nativeTable(ctx context.Context, read job.TableRead) (t
 		if findColumn(t.shape.columns, item) >= 0 {
 			return quoteName(item)
 		}
-		return endComment(item)
+		return sqlsource.EndComment(item)
 	}
 	items := make([]string, len(read.Columns))
 	for i, item := range read.Columns {
@@ -84,7 +85,7 @@ func (d *sourceDatabase) nativeTable(ctx context.Context, read job.TableRead) (t
 func (t *sourceTable) selection(list string, more ...string) string {
 	conditions := append([]string{t.window}, more...)
 	if t.where != "" {
-		conditions = slices.Insert(conditions, 0, enclose(t.where))
+		conditions = slices.Insert(conditions, 0, sqlsource.Enclose(t.where))
 	}
 	query := "SELECT " + list + " FROM " + t.from
 	if conditions = slices.DeleteFunc(conditions, func(c string) bool { return c == "" }); len(conditions) > 0 {

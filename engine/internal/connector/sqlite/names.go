@@ -1,8 +1,12 @@
 package sqlite
 
-import "strings"
+import (
+	"strings"
 
-func quoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+	"github.com/millrace-sync/millrace/engine/internal/connector/sqlsource"
+)
+
+func quoteName(name string) string { return sqlsource.Quote(name) }
 
 func quoteNames(names []string) []string {
 	quoted := make([]string, len(names))
@@ -13,14 +17,7 @@ func quoteNames(names []string) []string {
 }
 
 // fold gives all that SQLite takes for one name the same spelling: it ignores the case of ASCII letters only.
-func fold(name string) string {
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r | 0x20
-		}
-		return r
-	}, name)
-}
+func fold(name string) string { return sqlsource.LowerASCII(name) }
 
 func sameName(a, b string) bool { return len(a) == len(b) && (a == b || fold(a) == fold(b)) }
 
@@ -40,13 +37,3 @@ func unquote(identifier string) string {
 	}
 	return name
 }
-
-// endComment keeps a comment at the end of a user's SQL from swallowing what follows.
-func endComment(text string) string {
-	if strings.Contains(text, "--") {
-		return text + "\n"
-	}
-	return text
-}
-
-func enclose(text string) string { return "(" + endComment(text) + ")" }

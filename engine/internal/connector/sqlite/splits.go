@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/connector/sqlsource"
 	"github.com/millrace-sync/millrace/engine/internal/split"
 )
 
@@ -40,7 +41,7 @@ func (s *Source) Splits(ctx context.Context, table, channels int) ([]connector.S
 }
 
 func (s *Source) ranges(ctx context.Context, t *sourceTable, rows int64, channels int) ([]string, error) {
-	c, key, n := t.database.conn, enclose(t.splitKey), channels*max(s.options.SplitFactor, 1)
+	c, key, n := t.database.conn, sqlsource.Enclose(t.splitKey), channels*max(s.options.SplitFactor, 1)
 	if t.splitKey == "" {
 		if n = int(min(int64(n), rows/leastSplitRows)); !t.native || t.key == nil || n <= 1 {
 			return []string{""}, nil

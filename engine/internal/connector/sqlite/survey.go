@@ -8,6 +8,7 @@ import (
 
 	driver "modernc.org/sqlite"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/sqlsource"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -28,7 +29,7 @@ func bare(query string, columns int) string {
 	for i := range names {
 		names[i] = fmt.Sprintf("c%d", i)
 	}
-	return "WITH millrace_rows(" + strings.Join(names, ", ") + ") AS " + enclose(query) +
+	return "WITH millrace_rows(" + strings.Join(names, ", ") + ") AS " + sqlsource.Enclose(query) +
 		" SELECT +" + strings.Join(names, ", +") + " FROM millrace_rows"
 }
 

@@ -19,6 +19,36 @@ func QuoteTable(n job.Name) string {
 	return Quote(n.Database) + "." + Quote(n.Table)
 }
 
+// QuoteList returns SQL for exact names, with commas between them.
+func QuoteList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = Quote(name)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// LowerASCII leaves every other letter as it is, as PostgreSQL and SQLite do with a name.
+func LowerASCII(name string) string {
+	return strings.Map(func(r rune) rune {
+		if 'A' <= r && r <= 'Z' {
+			return r | 0x20
+		}
+		return r
+	}, name)
+}
+
+// EndComment keeps a comment at the end of a user's SQL from swallowing what follows.
+func EndComment(sql string) string {
+	if strings.Contains(sql, "--") {
+		return sql + "\n"
+	}
+	return sql
+}
+
+// Enclose puts brackets around a user's SQL, which may end in a comment.
+func Enclose(sql string) string { return "(" + EndComment(sql) + ")" }
+
 const (
 	commentPattern = `--[^\n]*|/\*(?s:.*?)\*/`
 	namePattern    = `"(?:[^"]|"")+"|[\pL_$#@][\pL\pN_$#@]*`

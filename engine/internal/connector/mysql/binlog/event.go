@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // The types of the events that a [Group] holds. All others in it have rows.
@@ -96,7 +98,7 @@ type Event struct {
 const tableHeader = 8
 
 // TableID ties rows to the table map before them.
-func (e *Event) TableID() uint64 { return little(e.Body[:6]) }
+func (e *Event) TableID() uint64 { return field.LittleEndian(e.Body[:6]) }
 
 // Unchecked says of rows that foreign_key_checks was off.
 func (e *Event) Unchecked() bool { return e.Body[6]&0x02 != 0 }
@@ -109,69 +111,31 @@ func (e *Event) Empty() bool {
 
 // TableName returns the names in a table map.
 func (e *Event) TableName() (database, table string, err error) {
-	f := fields{rest: e.Body[tableHeader:]}
-	database = string(f.bytes(f.packed()))
-	f.bytes(1)
-	table = string(f.bytes(f.packed()))
-	return database, table, f.err()
-}
-
-// fields reads a body from the front. Beyond the end it gives zeros, and then err says so.
-type fields struct {
-	rest  []byte
-	short bool
+	f := field.Reader{Rest: e.Body[tableHeader:]}
+	database = string(f.Counted())
+	f.Take(1)
+	table = string(f.Counted())
+	return database, table, overrun(&f)
 }
 
 var errShort = errors.New("an event is shorter than its contents")
 
-func (f *fields) err() error {
-	if f.short {
+// overrun fails if f was read beyond its end.
+func overrun(f *field.Reader) error {
+	if f.Bad {
 		return errShort
 	}
 	return nil
 }
 
-func (f *fields) bytes(n uint64) []byte {
-	if n > uint64(len(f.rest)) {
-		f.rest, f.short = nil, true
-		return nil
-	}
-	b := f.rest[:n]
-	f.rest = f.rest[n:]
-	return b
-}
-
-func (f *fields) fixed(n uint64) uint64 { return little(f.bytes(n)) }
-
-// packed reads the protocol's integer of variable length.
-func (f *fields) packed() uint64 {
-	switch n := f.fixed(1); n {
-	case 252:
-		return f.fixed(2)
-	case 253:
-		return f.fixed(3)
-	case 254:
-		return f.fixed(8)
-	default:
-		return n
-	}
-}
-
 // varying reads the integer of MySQL's newer events, whose low bits count its bytes.
-func (f *fields) varying() uint64 {
-	first := f.fixed(1)
+func varying(f *field.Reader) uint64 {
+	first := f.Number(1)
 	more := uint64(bits.TrailingZeros8(^uint8(first)))
 	if more == 8 {
-		return f.fixed(8)
+		return f.Number(8)
 	}
-	return (first | f.fixed(more)<<8) >> (more + 1)
-}
-
-func little(b []byte) (n uint64) {
-	for i, c := range b {
-		n |= uint64(c) << (8 * i)
-	}
-	return n
+	return (first | f.Number(more)<<8) >> (more + 1)
 }
 
 // Query is a statement, with the state of its session.
@@ -195,17 +159,17 @@ const queryHeader = 13
 
 // splitQuery returns the three parts of a query that vary in length.
 func splitQuery(body []byte) (status, database, text []byte, err error) {
-	f := fields{rest: body}
-	f.bytes(8)
-	databaseSize := f.fixed(1)
-	f.bytes(2)
-	status, database = f.bytes(f.fixed(2)), f.bytes(databaseSize)
-	f.bytes(1)
-	return status, database, f.rest, f.err()
+	f := field.Reader{Rest: body}
+	f.Take(8)
+	databaseSize := f.Number(1)
+	f.Take(2)
+	status, database = f.Take(f.Number(2)), f.Take(databaseSize)
+	f.Take(1)
+	return status, database, f.Rest, overrun(&f)
 }
 
 // Thread returns the number of the session that ran a [QueryEvent].
-func (e *Event) Thread() uint32 { return uint32(little(e.Body[:4])) }
+func (e *Event) Thread() uint32 { return uint32(field.LittleEndian(e.Body[:4])) }
 
 // Query reads a [QueryEvent]. Its Text is part of the body.
 func (e *Event) Query(mariaDB bool) (Query, error) {
@@ -214,88 +178,88 @@ func (e *Event) Query(mariaDB bool) (Query, error) {
 		return Query{}, err
 	}
 	q := Query{Text: text, Database: string(database), Time: int64(e.seconds) * 1e6}
-	f := fields{rest: status}
-	for len(f.rest) > 0 {
-		switch code := f.fixed(1); code {
+	f := field.Reader{Rest: status}
+	for len(f.Rest) > 0 {
+		switch code := f.Number(1); code {
 		case 0:
-			options := f.fixed(4)
+			options := f.Number(4)
 			q.Unchecked, q.ImplicitTimestamps = options&(1<<26) != 0, mariaDB && options&(1<<24) == 0
 		case 1:
-			q.SQLMode = f.fixed(8)
+			q.SQLMode = f.Number(8)
 		case 4:
-			q.Client = uint16(f.fixed(2))
-			f.bytes(2)
-			q.Server = uint16(f.fixed(2))
+			q.Client = uint16(f.Number(2))
+			f.Take(2)
+			q.Server = uint16(f.Number(2))
 		case 5:
-			q.Zone = string(f.bytes(f.fixed(1)))
+			q.Zone = string(f.Take(f.Number(1)))
 		case 13, 128:
-			q.Time += int64(f.fixed(3))
+			q.Time += int64(f.Number(3))
 		case 16:
-			q.ImplicitTimestamps = f.fixed(1) == 0
+			q.ImplicitTimestamps = f.Number(1) == 0
 		case 130:
 			const started, committed, rolledBack = 2, 4, 8
-			phase := f.fixed(1)
+			phase := f.Number(1)
 			if q.tentative = phase&(started|rolledBack) != 0; phase&(committed|rolledBack) != 0 {
-				f.bytes(8)
+				f.Take(8)
 			}
 		default:
-			f.skipStatus(code)
+			skipStatus(&f, code)
 		}
 	}
-	return q, f.err()
+	return q, overrun(&f)
 }
 
-func (f *fields) skipStatus(code uint64) {
+func skipStatus(f *field.Reader, code uint64) {
 	switch code {
 	case 19, 20:
-		f.bytes(1)
+		f.Take(1)
 	case 7, 8, 18:
-		f.bytes(2)
+		f.Take(2)
 	case 3, 10:
-		f.bytes(4)
+		f.Take(4)
 	case 9, 17, 129:
-		f.bytes(8)
+		f.Take(8)
 	case 6: // the catalog
-		f.bytes(f.fixed(1))
+		f.Take(f.Number(1))
 	case 11: // a user and a host
-		f.bytes(f.fixed(1))
-		f.bytes(f.fixed(1))
+		f.Take(f.Number(1))
+		f.Take(f.Number(1))
 	case 12: // the databases that it changes
 		const tooMany = 254
-		for n := f.fixed(1); n > 0 && n != tooMany; n-- {
-			f.bytes(uint64(bytes.IndexByte(f.rest, 0) + 1))
+		for n := f.Number(1); n > 0 && n != tooMany; n-- {
+			f.Take(uint64(bytes.IndexByte(f.Rest, 0) + 1))
 		}
 	case 131: // default collations
-		f.bytes(4 * f.fixed(1))
+		f.Take(4 * f.Number(1))
 	default: // newer ones come last
-		f.rest = nil
+		f.Rest = nil
 	}
 }
 
 // unzip appends one of MariaDB's compressed events to dst as the plain one.
 func (z *inflater) unzip(dst []byte, kind byte, body []byte) (plain byte, _ []byte, err error) {
-	f := fields{rest: body}
+	f := field.Reader{Rest: body}
 	if kind == zippedQueryEvent {
 		plain = QueryEvent
-		if _, _, f.rest, err = splitQuery(body); err != nil {
+		if _, _, f.Rest, err = splitQuery(body); err != nil {
 			return 0, nil, err
 		}
 	} else {
 		plain = kind - zippedWriteRowsEvent + writeRowsV1Event
-		f.bytes(tableHeader)
-		bitmap := (f.packed() + 7) / 8
-		if f.bytes(bitmap); kind == zippedUpdateEvent {
-			f.bytes(bitmap)
+		f.Take(tableHeader)
+		bitmap := (f.Packed() + 7) / 8
+		if f.Take(bitmap); kind == zippedUpdateEvent {
+			f.Take(bitmap)
 		}
 	}
-	dst = append(dst, body[:len(body)-len(f.rest)]...)
-	format, size := f.fixed(1), 0
-	for _, c := range f.bytes(format & 7) {
+	dst = append(dst, body[:len(body)-len(f.Rest)]...)
+	format, size := f.Number(1), 0
+	for _, c := range f.Take(format & 7) {
 		size = size<<8 | int(c)
 	}
-	if f.short || format&0xF8 != 0x80 || format&7 > 4 {
+	if f.Bad || format&0xF8 != 0x80 || format&7 > 4 {
 		return 0, nil, fmt.Errorf("an event is compressed in the unknown format %#x", format)
 	}
-	dst, err = z.append(dst, f.rest, size)
+	dst, err = z.append(dst, f.Rest, size)
 	return plain, dst, err
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // Kind is what a [Group] does.
@@ -134,9 +136,9 @@ func (f *framer) take(h *header, body []byte) (err error) {
 		intVarEvent, randEvent, userVarEvent, beginLoadEvent, appendBlockEvent, deleteFileEvent:
 		return nil
 	case incidentEvent:
-		in := fields{rest: body}
-		in.bytes(2)
-		f.spoil(fmt.Errorf("the source has logged an incident (%q), so some of its changes are not in the binlog", in.bytes(in.fixed(1))))
+		in := field.Reader{Rest: body}
+		in.Take(2)
+		f.spoil(fmt.Errorf("the source has logged an incident (%q), so some of its changes are not in the binlog", in.Take(in.Number(1))))
 		f.ended, f.stray = true, true
 		return nil
 	case zippedQueryEvent, zippedWriteRowsEvent, zippedUpdateEvent, zippedDeleteEvent:
@@ -237,12 +239,12 @@ func (f *framer) query(seconds uint32, body []byte) error {
 }
 
 func (f *framer) prepare(body []byte) error {
-	in := fields{rest: body}
-	onePhase, format, global, branch := in.fixed(1), int32(in.fixed(4)), in.fixed(4), in.fixed(4)
+	in := field.Reader{Rest: body}
+	onePhase, format, global, branch := in.Number(1), int32(in.Number(4)), in.Number(4), in.Number(4)
 	if f.ended = true; onePhase == 0 {
-		f.open.Kind, f.open.XID = Prepare, fmt.Sprintf("x'%x',x'%x',%d", in.bytes(global), in.bytes(branch), format)
+		f.open.Kind, f.open.XID = Prepare, fmt.Sprintf("x'%x',x'%x',%d", in.Take(global), in.Take(branch), format)
 	}
-	return in.err()
+	return overrun(&in)
 }
 
 // finish returns the group that has ended.

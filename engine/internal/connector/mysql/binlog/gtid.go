@@ -10,6 +10,8 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/google/uuid"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // GTID names a transaction. The zero value is that of one with no name.
@@ -170,48 +172,48 @@ func (s *Set) String() string {
 
 // readGTID reads the event that opens a group, with its time of commit in microseconds.
 func readGTID(h *header, body []byte) (g GTID, committed int64, err error) {
-	f := fields{rest: body}
+	f := field.Reader{Rest: body}
 	switch h.kind() {
 	case mariaGTIDEvent:
-		g.Number, g.domain, g.server, g.mariaDB = f.fixed(8), uint32(f.fixed(4)), h.server(), true
-		f.bytes(1)
+		g.Number, g.domain, g.server, g.mariaDB = f.Number(8), uint32(f.Number(4)), h.server(), true
+		f.Take(1)
 	case taggedGTIDEvent:
 		g, committed = readTagged(&f)
 	default:
-		f.bytes(1)
-		copy(g.id[:], f.bytes(16))
-		g.Number = f.fixed(8)
+		f.Take(1)
+		copy(g.id[:], f.Take(16))
+		g.Number = f.Number(8)
 		const logicalClock, hasOriginal = 17, 1 << 55
-		if len(f.rest) >= logicalClock+7 {
-			f.bytes(logicalClock)
-			committed = int64(f.fixed(7) &^ hasOriginal)
+		if len(f.Rest) >= logicalClock+7 {
+			f.Take(logicalClock)
+			committed = int64(f.Number(7) &^ hasOriginal)
 		}
 	}
-	return g, cmp.Or(committed, int64(h.seconds())*1e6), f.err()
+	return g, cmp.Or(committed, int64(h.seconds())*1e6), overrun(&f)
 }
 
 // readTagged reads numbered fields, of which those that matter are always there.
-func readTagged(f *fields) (g GTID, committed int64) {
+func readTagged(f *field.Reader) (g GTID, committed int64) {
 	for range 3 { // a version, a size, and the last field that must be understood
-		f.varying()
+		varying(f)
 	}
 	for field := range uint64(7) {
-		if f.varying() != field {
-			f.short = true
+		if varying(f) != field {
+			f.Bad = true
 		}
 		switch field {
 		case 1:
 			for i := range g.id {
-				g.id[i] = byte(f.varying())
+				g.id[i] = byte(varying(f))
 			}
 		case 2:
-			g.Number = f.varying() >> 1 // past its sign
+			g.Number = varying(f) >> 1 // past its sign
 		case 3:
-			g.tag = gomysql.NewTag(string(f.bytes(f.varying())))
+			g.tag = gomysql.NewTag(string(f.Take(varying(f))))
 		case 6:
-			committed = int64(f.varying())
+			committed = int64(varying(f))
 		default:
-			f.varying()
+			varying(f)
 		}
 	}
 	return g, committed
@@ -219,14 +221,14 @@ func readTagged(f *fields) (g GTID, committed int64) {
 
 // readPrevious reads the event that says what came before a file.
 func readPrevious(kind byte, body []byte) (*Set, error) {
-	s, f := newSet(), fields{rest: body}
+	s, f := newSet(), field.Reader{Rest: body}
 	if kind == gtidListEvent {
 		// A domain's latest comes last.
-		for n := f.fixed(4) & (1<<28 - 1); n > 0 && !f.short; n-- {
-			o := origin{domain: uint32(f.fixed(4)), server: uint32(f.fixed(4)), mariaDB: true}
-			s.Add(GTID{Source: o.text(), Number: f.fixed(8), origin: o})
+		for n := f.Number(4) & (1<<28 - 1); n > 0 && !f.Bad; n-- {
+			o := origin{domain: uint32(f.Number(4)), server: uint32(f.Number(4)), mariaDB: true}
+			s.Add(GTID{Source: o.text(), Number: f.Number(8), origin: o})
 		}
-		return s, f.err()
+		return s, overrun(&f)
 	}
 	ranges, err := gomysql.DecodeMysqlGTIDSet(body)
 	if err != nil {

@@ -13,6 +13,8 @@ import (
 
 	driver "github.com/go-sql-driver/mysql"
 	"github.com/klauspost/compress/zlib"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // fullPacket is the length of a packet that the next one continues.
@@ -69,7 +71,7 @@ func (p *packets) header() error {
 	if err != nil {
 		return p.fail(err)
 	}
-	p.left = int(little(h[:3]))
+	p.left = int(field.LittleEndian(h[:3]))
 	p.more = p.left == fullPacket
 	_, err = p.in.Discard(4)
 	return err
@@ -128,11 +130,11 @@ func (f *inflated) Read(b []byte) (n int, err error) {
 		if _, err := io.ReadFull(f.in, h[:]); err != nil {
 			return 0, err
 		}
-		if f.packed, err = appendRead(f.packed[:0], f.in, int(little(h[:3]))); err != nil {
+		if f.packed, err = appendRead(f.packed[:0], f.in, int(field.LittleEndian(h[:3]))); err != nil {
 			return 0, err
 		}
 		f.ready = f.packed
-		if size := int(little(h[4:])); size > 0 {
+		if size := int(field.LittleEndian(h[4:])); size > 0 {
 			if f.buffer, err = f.zlib.append(f.buffer[:0], f.packed, size); err != nil {
 				return 0, err
 			}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // Reader gives the groups of a log in order. It is for one goroutine, and of no further use after an error.
@@ -205,10 +207,10 @@ func (r *Reader) leap(h *header) *Group {
 }
 
 func (r *Reader) rotate(h *header, body []byte) (*Group, error) {
-	in := fields{rest: body}
-	offset, file := in.fixed(8), string(in.rest)
+	in := field.Reader{Rest: body}
+	offset, file := in.Number(8), string(in.Rest)
 	switch {
-	case in.short || file == "":
+	case in.Bad || file == "":
 		return nil, errShort
 	case file == r.file && h.flags()&artificialFlag != 0 && offset == r.offset:
 		return nil, nil // the real one has said so
@@ -275,15 +277,15 @@ func (r *Reader) readPayload() error {
 func (r *Reader) openPayload() (_ io.Reader, err error) {
 	const compressionField, zstandard, none = 2, 0, 255
 	front, _ := r.payload.Peek(256)
-	in, method := fields{rest: front}, uint64(none)
-	for field := in.packed(); field != 0; field = in.packed() {
-		if value := (fields{rest: in.bytes(in.packed())}); field == compressionField {
-			method = value.packed()
+	in, method := field.Reader{Rest: front}, uint64(none)
+	for kind := in.Packed(); kind != 0; kind = in.Packed() {
+		if value := (field.Reader{Rest: in.Counted()}); kind == compressionField {
+			method = value.Packed()
 		}
 	}
-	_, _ = r.payload.Discard(len(front) - len(in.rest))
+	_, _ = r.payload.Discard(len(front) - len(in.Rest))
 	switch {
-	case in.short:
+	case in.Bad:
 		return nil, errShort
 	case method == none:
 		return r.payload, nil

@@ -18,6 +18,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 var le = binary.LittleEndian
@@ -259,7 +261,7 @@ func standIn(t *testing.T, config *driver.Config, asks string) (got []byte, err 
 			_, _ = conn.Write(append([]byte{byte(len(packet)), 0, 0, byte(2 * i)}, packet...))
 			var h [4]byte
 			_, _ = io.ReadFull(conn, h[:])
-			answer = make([]byte, little(h[:3]))
+			answer = make([]byte, field.LittleEndian(h[:3]))
 			_, _ = io.ReadFull(conn, answer)
 		}
 		done <- answer

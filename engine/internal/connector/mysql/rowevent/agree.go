@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // logged lists, for each type of column, the codes that it may have in a log.
@@ -79,9 +81,9 @@ func (c *column) agree() error {
 
 // agreeOnOptions compares what the log has of names, signs and character sets.
 func (d *Decoder) agreeOnOptions(m *TableMap) error {
-	names := cursor{rest: m.option(optionalNames)}
-	for i := 0; i < d.given && names.more(); i++ {
-		if c, name := &d.columns[i], string(names.counted()); !strings.EqualFold(name, c.field.Name) {
+	names := field.Reader{Rest: m.option(optionalNames)}
+	for i := 0; i < d.given && names.More(); i++ {
+		if c, name := &d.columns[i], string(names.Counted()); !strings.EqualFold(name, c.field.Name) {
 			return c.disagrees("%q in its place", name)
 		}
 	}

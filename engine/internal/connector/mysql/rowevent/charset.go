@@ -3,6 +3,8 @@ package rowevent
 import (
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // longestCharacters has the most bytes of a character, where that is not 1.
@@ -34,9 +36,9 @@ func newCharset(name string, server Server) (s *charset, err error) {
 	case "utf32":
 		s.next = fixedUnits(4)
 	case "utf16":
-		s.next = pairedUnits(bigEndian)
+		s.next = pairedUnits(field.BigEndian)
 	case "utf16le":
-		s.next = pairedUnits(littleEndian)
+		s.next = pairedUnits(field.LittleEndian)
 	default:
 		if s.pages[0], err = server.Characters(name, 0); err != nil {
 			return nil, err
@@ -90,7 +92,7 @@ func (s *charset) lookUp(v []byte) (r rune, n int, err error) {
 	if n == 4 && v[0] > 0x84 {
 		return supplementary(v), n, nil
 	}
-	page, err := s.server.Characters(s.name, uint32(bigEndian(v[:n-1])))
+	page, err := s.server.Characters(s.name, uint32(field.BigEndian(v[:n-1])))
 	if err != nil {
 		return NoCharacter, 0, err
 	}
@@ -110,7 +112,7 @@ func fixedUnits(width int) func([]byte) (rune, int, error) {
 		if len(v) < width {
 			return NoCharacter, 0, nil
 		}
-		return rune(bigEndian(v[:width])), width, nil
+		return rune(field.BigEndian(v[:width])), width, nil
 	}
 }
 

@@ -2,6 +2,8 @@ package rowevent
 
 import (
 	"strconv"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // A DECIMAL is stored in big-endian groups of nine digits, counted from its point,
@@ -29,7 +31,7 @@ func appendDecimal(dst, v []byte, precision, scale int) ([]byte, error) {
 	start, sign, sound := len(dst), uint64(0x80), true
 	group := func(digits int) uint64 {
 		width := groupWidths[digits]
-		n := (bigEndian(v[:width]) ^ flip ^ sign<<(8*(width-1))) & (1<<(8*width) - 1)
+		n := (field.BigEndian(v[:width]) ^ flip ^ sign<<(8*(width-1))) & (1<<(8*width) - 1)
 		v, sign, sound = v[width:], 0, sound && n < powersOfTen[digits]
 		return n
 	}

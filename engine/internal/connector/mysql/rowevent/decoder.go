@@ -7,6 +7,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/schema"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/hostabi"
@@ -81,7 +82,7 @@ func (d *Decoder) plan(t *schema.Table, m *TableMap) (err error) {
 		d.recoder = e.NewDecoder()
 	}
 	d.columns, d.before.cells, d.after.cells = make([]column, n), make([]cell, n), make([]cell, n)
-	details := cursor{rest: m.details}
+	details := field.Reader{Rest: m.details}
 	for i := range d.columns {
 		c, name, known := &d.columns[i], fmt.Sprint(i+1), false
 		if i < d.given {
@@ -144,12 +145,12 @@ func (d *Decoder) eachChange(eventType byte, body []byte, take func(hostabi.Op) 
 	default:
 		return fmt.Errorf("events of type %d cannot be read", eventType)
 	}
-	in := cursor{rest: body}
-	in.take(8) // the table's id, and flags
+	in := field.Reader{Rest: body}
+	in.Take(8) // the table's id, and flags
 	if eventType >= writeRowsV2 {
-		in.take(in.number(2) - 2) // extra data, whose length counts itself
+		in.Take(in.Number(2) - 2) // extra data, whose length counts itself
 	}
-	if in.packed() != uint64(len(d.columns)) {
+	if in.Packed() != uint64(len(d.columns)) {
 		return errMalformed
 	}
 	columns := 0
@@ -159,28 +160,28 @@ func (d *Decoder) eachChange(eventType byte, body []byte, take func(hostabi.Op) 
 	if op != hostabi.Delete {
 		columns += d.after.start(&in)
 	}
-	if columns == 0 && !in.bad {
+	if columns == 0 && !in.Bad {
 		return errors.New("its rows name no column, so the binlog does not tell how many they are; set binlog_row_image to FULL")
 	}
-	for in.more() {
+	for in.More() {
 		if op != hostabi.Insert {
 			d.before.read(&in, d.columns, nil)
 		}
 		if op != hostabi.Delete {
 			var partial bitmap
-			if eventType == partialUpdateRows && in.packed()&1 != 0 {
-				partial = in.bitmap(d.documents)
+			if eventType == partialUpdateRows && in.Packed()&1 != 0 {
+				partial = readBitmap(&in, d.documents)
 			}
 			d.after.read(&in, d.columns, partial)
 		}
-		if in.bad {
+		if in.Bad {
 			break
 		}
 		if err := take(op); err != nil {
 			return err
 		}
 	}
-	if in.bad {
+	if in.Bad {
 		return errMalformed
 	}
 	return nil

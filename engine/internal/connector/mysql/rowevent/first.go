@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -21,7 +22,7 @@ func First(tableMap []byte, eventType byte, body []byte) (before, after []Value,
 	if err != nil {
 		return nil, nil, err
 	}
-	n, details := len(m.codes), cursor{rest: m.details}
+	n, details := len(m.codes), field.Reader{Rest: m.details}
 	d := &Decoder{columns: make([]column, n), before: image{cells: make([]cell, n)}, after: image{cells: make([]cell, n)}}
 	for i := range d.columns {
 		var known bool

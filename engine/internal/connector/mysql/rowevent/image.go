@@ -1,5 +1,7 @@
 package rowevent
 
+import "github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
+
 // image is a row before or after a change, cut into its values.
 type image struct {
 	// columns marks those that the event's images have, and count counts them.
@@ -24,9 +26,9 @@ const (
 )
 
 // start reads which columns an event's images have, and counts them.
-func (m *image) start(in *cursor) int {
-	m.columns, m.count = in.bitmap(len(m.cells)), 0
-	for i := 0; i < len(m.cells) && !in.bad; i++ {
+func (m *image) start(in *field.Reader) int {
+	m.columns, m.count = readBitmap(in, len(m.cells)), 0
+	for i := 0; i < len(m.cells) && !in.Bad; i++ {
 		if m.columns.has(i) {
 			m.count++
 		}
@@ -35,9 +37,9 @@ func (m *image) start(in *cursor) int {
 }
 
 // read takes the next image. partial, if set, has a bit for each JSON column, present or not.
-func (m *image) read(in *cursor, columns []column, partial bitmap) {
-	nulls := in.bitmap(m.count)
-	if in.bad {
+func (m *image) read(in *field.Reader, columns []column, partial bitmap) {
+	nulls := readBitmap(in, m.count)
+	if in.Bad {
 		return
 	}
 	present, documents := 0, 0
@@ -57,9 +59,9 @@ func (m *image) read(in *cursor, columns []column, partial bitmap) {
 		case nulls.has(present - 1):
 			m.cells[i].state = null
 		case c.prefix > 0:
-			m.cells[i] = cell{form, in.take(in.number(c.prefix))}
+			m.cells[i] = cell{form, in.Take(in.Number(c.prefix))}
 		default:
-			m.cells[i] = cell{form, in.take(c.width)}
+			m.cells[i] = cell{form, in.Take(c.width)}
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -66,10 +67,10 @@ func (n *node) container() (c container, ok bool) {
 	if n.isObject() {
 		c.keyEntry = c.word + 2
 	}
-	in := cursor{rest: n.data}
-	c.count = in.number(c.word)
-	size := in.number(c.word)
-	if in.bad || size > uint64(len(n.data)) || 2*c.word+c.count*(c.keyEntry+1+c.word) > size {
+	in := field.Reader{Rest: n.data}
+	c.count = in.Number(c.word)
+	size := in.Number(c.word)
+	if in.Bad || size > uint64(len(n.data)) || 2*c.word+c.count*(c.keyEntry+1+c.word) > size {
 		return c, false
 	}
 	c.data = n.data[:size]
@@ -80,7 +81,7 @@ func (c *container) member(i uint64) (key []byte, value node, ok bool) {
 	size := uint64(len(c.data))
 	if c.keyEntry > 0 {
 		entry := c.data[2*c.word+i*c.keyEntry:]
-		at, length := littleEndian(entry[:c.word]), littleEndian(entry[c.word:c.keyEntry])
+		at, length := field.LittleEndian(entry[:c.word]), field.LittleEndian(entry[c.word:c.keyEntry])
 		if at+length > size {
 			return nil, value, false
 		}
@@ -91,7 +92,7 @@ func (c *container) member(i uint64) (key []byte, value node, ok bool) {
 	if inline := value.kind >= jsonLiteral && (value.kind <= jsonUint16 || value.kind <= jsonUint32 && c.word == 4); inline {
 		return key, value, true
 	}
-	at := littleEndian(value.data)
+	at := field.LittleEndian(value.data)
 	value.data = c.data[min(at, size):]
 	return key, value, at < size
 }
@@ -118,41 +119,41 @@ func (p *printer) value(n node, depth int) bool {
 	if depth > deepest || len(p.out) > p.limit {
 		return false
 	}
-	in := cursor{rest: n.data}
+	in := field.Reader{Rest: n.data}
 	switch n.kind {
 	case jsonSmallObject, jsonLargeObject, jsonSmallArray, jsonLargeArray:
 		return p.members(n, depth)
 	case jsonLiteral:
-		which := in.number(1)
+		which := in.Number(1)
 		if which > 2 {
 			return false
 		}
 		p.out = append(p.out, [...]string{"null", "true", "false"}[which]...)
 	case jsonInt16, jsonInt32, jsonInt64:
-		p.out = strconv.AppendInt(p.out, signed(in.take(2<<((n.kind-jsonInt16)/2))), 10)
+		p.out = strconv.AppendInt(p.out, signed(in.Take(2<<((n.kind-jsonInt16)/2))), 10)
 	case jsonUint16, jsonUint32, jsonUint64:
-		p.out = strconv.AppendUint(p.out, in.number(2<<((n.kind-jsonUint16)/2)), 10)
+		p.out = strconv.AppendUint(p.out, in.Number(2<<((n.kind-jsonUint16)/2)), 10)
 	case jsonDouble:
-		return p.double(math.Float64frombits(in.number(8))) && !in.bad
+		return p.double(math.Float64frombits(in.Number(8))) && !in.Bad
 	case jsonString:
-		p.quote(in.varying())
+		p.quote(varying(&in))
 	case jsonOpaque:
-		return p.opaque(code(in.number(1)), in.varying()) && !in.bad
+		return p.opaque(code(in.Number(1)), varying(&in)) && !in.Bad
 	default:
 		return false
 	}
-	return !in.bad
+	return !in.Bad
 }
 
 // varying reads bytes that follow their length, which has seven bits to a byte.
-func (c *cursor) varying() []byte {
-	length, n := binary.Uvarint(c.rest)
+func varying(c *field.Reader) []byte {
+	length, n := binary.Uvarint(c.Rest)
 	if n <= 0 {
-		c.fail()
+		c.Fail()
 		return nil
 	}
-	c.rest = c.rest[n:]
-	return c.take(length)
+	c.Rest = c.Rest[n:]
+	return c.Take(length)
 }
 
 func (p *printer) members(n node, depth int) bool {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -43,13 +44,13 @@ func appendPatched(out *hostabi.Column, old cell, diffs []byte) error {
 	}
 	size := len(old.data) + len(diffs)
 	e := editor{document: root(old.data), room: size}
-	for in := (cursor{rest: diffs}); in.more(); {
-		op, path := in.number(1), in.counted()
+	for in := (field.Reader{Rest: diffs}); in.More(); {
+		op, path := in.Number(1), in.Counted()
 		var value node
 		if op != diffRemove {
-			value = root(in.counted())
+			value = root(in.Counted())
 		}
-		if in.bad || op > diffRemove {
+		if in.Bad || op > diffRemove {
 			return errMalformedJSON
 		}
 		if !e.apply(op, path, value) {

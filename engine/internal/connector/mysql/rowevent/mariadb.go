@@ -8,6 +8,8 @@ import (
 	"io"
 	"slices"
 	"strconv"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 )
 
 // inflater reads the values of COMPRESSED columns.
@@ -29,21 +31,21 @@ func (f *inflater) inflate(v []byte) ([]byte, error) {
 	if len(v) == 0 {
 		return v, nil
 	}
-	header, in := v[0], cursor{rest: v[1:]}
+	header, in := v[0], field.Reader{Rest: v[1:]}
 	if header == 0 {
-		return in.rest, nil
+		return in.Rest, nil
 	}
 	if header>>4 != zlibMethod {
 		return nil, fmt.Errorf("its compression method %d is not known; set column_compression_method to zlib", header>>4)
 	}
-	length := bigEndian(in.take(uint64(header & lengthBits)))
+	length := field.BigEndian(in.Take(uint64(header & lengthBits)))
 	if header&bare == 0 {
-		in.take(2)
+		in.Take(2)
 	}
-	if in.bad || length > longest {
+	if in.Bad || length > longest {
 		return nil, errMalformed
 	}
-	if f.in.Reset(in.rest); f.reader == nil {
+	if f.in.Reset(in.Rest); f.reader == nil {
 		f.reader = flate.NewReader(&f.in)
 	} else if err := f.reader.(flate.Resetter).Reset(&f.in, nil); err != nil {
 		return nil, err
@@ -84,7 +86,7 @@ func appendInet4(dst, v []byte) []byte {
 // appendInet6 differs from net/netip as the server does: it shortens even one
 // group of zeros, and ends with an IPv4 address after six of them.
 func appendInet6(dst []byte, v *[16]byte) []byte {
-	group := func(i int) uint64 { return bigEndian(v[2*i : 2*i+2]) }
+	group := func(i int) uint64 { return field.BigEndian(v[2*i : 2*i+2]) }
 	gap, longest := -1, 0
 	for i, run := 0, 0; i < 8; i++ {
 		if run++; group(i) != 0 {

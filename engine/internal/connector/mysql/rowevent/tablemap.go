@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 )
 
@@ -55,21 +56,21 @@ type TableMap struct {
 
 // ParseTableMap keeps no part of body.
 func ParseTableMap(body []byte) (*TableMap, error) {
-	in := cursor{rest: bytes.Clone(body)}
+	in := field.Reader{Rest: bytes.Clone(body)}
 	name := func() string {
-		text := in.counted()
-		in.take(1)
+		text := in.Counted()
+		in.Take(1)
 		return string(text)
 	}
-	m := &TableMap{ID: in.number(6)}
-	in.take(2) // flags
+	m := &TableMap{ID: in.Number(6)}
+	in.Take(2) // flags
 	m.Name.Database = name()
 	m.Name.Table = name()
-	m.codes = in.counted()
-	m.details = in.counted()
-	in.bitmap(len(m.codes)) // which may be NULL
-	m.optional = in.rest
-	if in.bad || len(m.codes) == 0 || len(m.codes) > mostColumns {
+	m.codes = in.Counted()
+	m.details = in.Counted()
+	readBitmap(&in, len(m.codes)) // which may be NULL
+	m.optional = in.Rest
+	if in.Bad || len(m.codes) == 0 || len(m.codes) > mostColumns {
 		return nil, fmt.Errorf("read a table map: %w", errMalformed)
 	}
 	return m, nil
@@ -93,32 +94,32 @@ var fixedWidths = map[code]uint64{
 }
 
 // readLayout takes a column's details from in, and reports whether they are of a known type.
-func readLayout(c code, in *cursor) (l layout, ok bool) {
+func readLayout(c code, in *field.Reader) (l layout, ok bool) {
 	l = layout{code: c, width: fixedWidths[c]}
 	switch c {
 	case codeFloat, codeDouble:
-		ok = in.number(1) == l.width
+		ok = in.Number(1) == l.width
 	case codeTimestamp, codeDateTime, codeTime:
-		l.scale = int(in.number(1))
+		l.scale = int(in.Number(1))
 		l.width, ok = l.width+uint64(l.scale+1)/2, l.scale <= 6
 	case codeDecimal:
-		l.size = int(in.number(1))
-		l.scale = int(in.number(1))
+		l.size = int(in.Number(1))
+		l.scale = int(in.Number(1))
 		l.width, ok = decimalWidth(l.size, l.scale)
 	case codeBit:
-		l.size = int(in.number(1))
-		l.size += 8 * int(in.number(1))
+		l.size = int(in.Number(1))
+		l.size += 8 * int(in.Number(1))
 		l.width, ok = uint64(l.size+7)/8, l.size >= 1 && l.size <= 64
 	case codeBlob, codeCompressedBlob, codeJSON, codeGeometry, codeVector:
-		l.prefix = in.number(1)
+		l.prefix = in.Number(1)
 		ok = l.prefix >= 1 && l.prefix <= 4
 	case codeVarchar, codeCompressedVarchar:
-		l.size = int(in.number(2))
+		l.size = int(in.Number(2))
 		l.prefix, ok = prefixFor(l.size), true
 	case codeChar:
 		// The real type comes first, with the length's two high bits folded into it.
-		first := in.number(1)
-		l.code, l.size = code(first|0x30), int(in.number(1)|(^first&0x30)<<4)
+		first := in.Number(1)
+		l.code, l.size = code(first|0x30), int(in.Number(1)|(^first&0x30)<<4)
 		if l.code == codeChar {
 			l.prefix, ok = prefixFor(l.size), true
 		} else {
@@ -127,7 +128,7 @@ func readLayout(c code, in *cursor) (l layout, ok bool) {
 	default:
 		ok = l.width > 0
 	}
-	return l, ok && !in.bad
+	return l, ok && !in.Bad
 }
 
 func prefixFor(size int) uint64 {
@@ -147,8 +148,8 @@ const (
 
 // option returns one kind of optional metadata, or nil.
 func (m *TableMap) option(kind uint64) []byte {
-	for in := (cursor{rest: m.optional}); in.more(); {
-		if k, v := in.number(1), in.counted(); k == kind {
+	for in := (field.Reader{Rest: m.optional}); in.More(); {
+		if k, v := in.Number(1), in.Counted(); k == kind {
 			return v
 		}
 	}
@@ -157,16 +158,16 @@ func (m *TableMap) option(kind uint64) []byte {
 
 // collations returns the number of each of n columns of text or bytes, or nil if the log has none.
 func (m *TableMap) collations(n int) (numbers []uint64) {
-	for in := (cursor{rest: m.option(optionalCollations)}); in.more() && len(numbers) <= n; {
-		numbers = append(numbers, in.packed())
+	for in := (field.Reader{Rest: m.option(optionalCollations)}); in.More() && len(numbers) <= n; {
+		numbers = append(numbers, in.Packed())
 	}
-	in := cursor{rest: m.option(optionalUsualCollation)}
-	if !in.more() {
+	in := field.Reader{Rest: m.option(optionalUsualCollation)}
+	if !in.More() {
 		return numbers
 	}
-	numbers = slices.Repeat([]uint64{in.packed()}, n)
-	for in.more() {
-		if i, number := in.packed(), in.packed(); i < uint64(n) {
+	numbers = slices.Repeat([]uint64{in.Packed()}, n)
+	for in.More() {
+		if i, number := in.Packed(), in.Packed(); i < uint64(n) {
 			numbers[i] = number
 		}
 	}

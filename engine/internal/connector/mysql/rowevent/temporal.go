@@ -3,6 +3,7 @@ package rowevent
 import (
 	"time"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -31,22 +32,22 @@ func (l *layout) widenOldTime(scale int) {
 func readClock(l *layout, v []byte) clock {
 	switch {
 	case l.code == codeDate:
-		n := littleEndian(v)
+		n := field.LittleEndian(v)
 		return clock{year: n >> 9, month: n >> 5 & 15, day: n & 31}
 	case l.code == codeTime || l.code == codeDateTime:
 		// The whole is one big-endian number, with half of its range added.
-		n, negative := magnitude(int64(bigEndian(v) - 1<<(8*len(v)-1)))
+		n, negative := magnitude(int64(field.BigEndian(v) - 1<<(8*len(v)-1)))
 		fraction := (l.scale + 1) / 2
 		k := unpack(n>>(8*fraction), l.code == codeTime)
 		k.micros, k.negative = n&(1<<(8*fraction)-1)*powersOfTen[6-2*fraction], negative
 		return k
 	case l.scale > 0:
-		return readOldFraction(l, bigEndian(v))
+		return readOldFraction(l, field.BigEndian(v))
 	case l.code == codeOldTime:
 		n, negative := magnitude(signed(v))
 		return clock{hour: n / 1e4, minute: n / 100 % 100, second: n % 100, negative: negative}
 	default:
-		n := littleEndian(v)
+		n := field.LittleEndian(v)
 		return clock{year: n / 1e10, month: n / 1e8 % 100, day: n / 1e6 % 100, hour: n / 1e4 % 100, minute: n / 100 % 100, second: n % 100}
 	}
 }
@@ -81,9 +82,9 @@ func readInstant(l *layout, v []byte) (seconds int64, micros uint64) {
 	if l.code == codeTimestamp {
 		digits += digits % 2
 	} else if digits == 0 {
-		return int64(littleEndian(v)), 0
+		return int64(field.LittleEndian(v)), 0
 	}
-	return int64(bigEndian(v[:4])), bigEndian(v[4:]) * powersOfTen[6-digits]
+	return int64(field.BigEndian(v[:4])), field.BigEndian(v[4:]) * powersOfTen[6-digits]
 }
 
 func (k *clock) sound(t hostabi.Type) bool {

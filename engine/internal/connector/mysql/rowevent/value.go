@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/bits"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector/mysql/field"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -13,7 +14,7 @@ func (d *Decoder) value(out *hostabi.Column, c *column, v []byte) (err error) {
 	switch c.code {
 	case codeTiny, codeShort, codeInt24, codeLong, codeLongLong:
 		if c.Unsigned {
-			out.AppendUint(littleEndian(v))
+			out.AppendUint(field.LittleEndian(v))
 		} else {
 			out.AppendInt(signed(v))
 		}
@@ -24,11 +25,11 @@ func (d *Decoder) value(out *hostabi.Column, c *column, v []byte) (err error) {
 			out.AppendInt(1900 + int64(v[0]))
 		}
 	case codeBit:
-		out.AppendUint(bigEndian(v))
+		out.AppendUint(field.BigEndian(v))
 	case codeFloat:
-		out.AppendFloat32(math.Float32frombits(uint32(littleEndian(v))))
+		out.AppendFloat32(math.Float32frombits(uint32(field.LittleEndian(v))))
 	case codeDouble:
-		out.AppendUint(littleEndian(v))
+		out.AppendUint(field.LittleEndian(v))
 	case codeDecimal:
 		out.Data, err = appendDecimal(out.Data, v, c.size, c.scale)
 		out.EndValue()
@@ -38,9 +39,9 @@ func (d *Decoder) value(out *hostabi.Column, c *column, v []byte) (err error) {
 		seconds, micros := readInstant(&c.layout, v)
 		return d.appendInstant(out, seconds, micros, c.scale)
 	case codeEnum:
-		return d.appendEnum(out, c, littleEndian(v))
+		return d.appendEnum(out, c, field.LittleEndian(v))
 	case codeSet:
-		return d.appendSet(out, c, littleEndian(v))
+		return d.appendSet(out, c, field.LittleEndian(v))
 	case codeJSON:
 		return appendDocument(out, root(v), len(v))
 	case codeCompressedBlob, codeCompressedVarchar:
