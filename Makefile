@@ -2,7 +2,7 @@ export MILLRACE_TOOLS ?= $(HOME)/.cache/millrace
 export CGO_ENABLED = 0
 export PATH := $(MILLRACE_TOOLS)/rust/bin:$(MILLRACE_TOOLS)/zig/bin:$(PATH)
 
-.PHONY: build db2 db2-test demo test lint bench soak dist generate
+.PHONY: build db2 db2-test demo test lint lint-tools bench soak dist generate
 
 build:
 	go build -o bin/ ./engine
@@ -17,12 +17,16 @@ db2-test:
 demo: build
 	@scripts/demo.sh
 
+# MILLRACE_TEST_SHARDS=N runs the end-to-end tests in N processes, each with servers of its own. The default is 3.
 test:
-	scripts/test.sh -timeout 20m ./...
+	scripts/test.sh
 
-lint:
+lint-tools:
 	scripts/tools.sh golangci-lint rust zig cppcheck shellcheck jdbc checkstyle console
-	go vet ./... ./engine/_db2/guard
+
+# golangci-lint has go vet's checks, so go vet gets only what that does not see.
+lint: lint-tools
+	go vet ./engine/_db2/guard
 	! gofmt -l engine/_db2 | grep .
 	GOOS=wasip1 GOARCH=wasm go vet ./sdk/go/internal/...
 	$(MILLRACE_TOOLS)/lint/bin/golangci-lint run

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the tests lack, then runs `go test` with the given arguments.
+# Installs what the tests lack, then runs `go test` with the given arguments, or with none on everything.
 # Outside CI, what cannot be installed is left out, aloud.
 set -eu
 cd "$(dirname "$0")/.."
@@ -12,6 +12,20 @@ done
 if [ -n "$missing" ] && [ -n "${CI:-}" ]; then
 	echo "CI needs:$missing" >&2
 	exit 1
+fi
+
+if [ $# = 0 ]; then
+	# The end-to-end tests take longest, so they start first, in several processes. `make lint` vets.
+	export MILLRACE_TEST_SHARDS="${MILLRACE_TEST_SHARDS:-3}"
+	set -- -vet=off -timeout 20m -p $(($(getconf _NPROCESSORS_ONLN) + 1)) ./engine/internal/e2e ./...
+	# On a disk, the shared servers spend much of their time in the file system.
+	if [ "$(df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 { print ($4 > 12e6) }')" = 1 ]; then
+		MILLRACE_TEST_DATA=$(mktemp -d /dev/shm/millrace-XXXXXX)
+		export MILLRACE_TEST_DATA
+		trap 'rm -rf "$MILLRACE_TEST_DATA"' EXIT
+		trap 'exit 1' HUP INT TERM
+		chmod a+x "$MILLRACE_TEST_DATA" # for PostgreSQL, which does not run as root
+	fi
 fi
 
 status=0

@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asEngine) != "" || task.IsChild() {
 		os.Exit(cli.Main())
 	}
-	status := m.Run()
+	status := runTests(m)
 	servers.Close()
 	db2StandIn.Close()
 	temporal.Close()

@@ -2,6 +2,7 @@ package testdb
 
 import (
 	"errors"
+	"os"
 	"sync"
 	"testing"
 )
@@ -85,6 +86,9 @@ func startPair(flavor Flavor) (pair Pair, err error) {
 	if flavor == Postgres {
 		source, target = postgresPair()
 	}
+	// `make test` names a folder in memory. It is not for servers that tests kill: MariaDB would lose no commit there.
+	source.under = os.Getenv("MILLRACE_TEST_DATA")
+	target.under = source.under
 	var targetErr error
 	var both sync.WaitGroup
 	both.Go(func() { pair.Target, targetErr = Start(flavor, target) })

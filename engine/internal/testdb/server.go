@@ -31,6 +31,8 @@ type Options struct {
 	Zone string
 	// Flags follow, and so override, ours.
 	Flags []string
+	// under is where its folder goes, if not among the temporary files.
+	under string
 }
 
 // Server is a running server with a data folder of its own. Its server id is its port.
@@ -53,7 +55,7 @@ func Start(flavor Flavor, options Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{Flavor: flavor, options: options, program: program}
-	if s.Dir, err = os.MkdirTemp("", "millrace-"+string(flavor)+"-"); err != nil {
+	if s.Dir, err = os.MkdirTemp(options.under, "millrace-"+string(flavor)+"-"); err != nil {
 		return nil, err
 	}
 	if err = s.initialise(); err == nil {
@@ -68,13 +70,24 @@ func Start(flavor Flavor, options Options) (*Server, error) {
 	return s, nil
 }
 
-// FreePort returns a loopback port that nothing listens on.
+// FreePort returns a loopback port that nothing listens on. It leaves a connection there
+// in TIME_WAIT, so that for a minute Linux gives the port only to one who asks for it by number.
 func FreePort() (int, error) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return 0, err
 	}
-	return l.Addr().(*net.TCPAddr).Port, l.Close()
+	defer l.Close()
+	dialled, err := net.Dial("tcp", l.Addr().String())
+	if err != nil {
+		return 0, err
+	}
+	defer dialled.Close()
+	accepted, err := l.Accept()
+	if err != nil {
+		return 0, err
+	}
+	return l.Addr().(*net.TCPAddr).Port, accepted.Close()
 }
 
 func (s *Server) commonFlags() []string {
