@@ -36,9 +36,9 @@ lint: lint-tools
 	shellcheck scripts/*.sh .ci/run
 
 # BENCH=read runs only the groups that match, and BENCH=plugins only those of plugins.
-# SCALE=0.1 shrinks the groups that follow a binlog: drain, drain-keys, lag, huge and sites.
+# SCALE=0.1 shrinks the groups that follow a binlog: drain, drain-keys, lag, huge, sites and link.
 bench: build
-	scripts/tools.sh mysql mydumper postgres pgloader rust zig
+	scripts/tools.sh mysql temporal mydumper postgres pgloader rust zig
 	go run ./engine/internal/bench/copy -only '$(BENCH)' -scale $(or $(SCALE),1)
 	$(if $(filter-out plugins,$(BENCH)),,go run ./engine/internal/bench/plugins)
 

@@ -11,7 +11,7 @@ for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 w
 	mkdir -p "dist/$name"
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -o "dist/$name/" \
 		-ldflags "-s -w -X github.com/millrace-sync/millrace/engine/internal/cli.release=$version" ./engine
-	cp -R README.md docs "dist/$name"
+	cp -R README.md docs deploy "dist/$name"
 	if [ "$os" = windows ]; then
 		go run ./engine/internal/zipdir "dist/$name"
 	else

@@ -71,7 +71,7 @@ func (n *node) own(ctx context.Context, o order, generation int64) (outcome, err
 	defer serving.Wait()
 	alive, end := context.WithCancel(n.lasting)
 	defer end()
-	serving.Go(func() { a.outbox.run(alive) })
+	serving.Go(func() { a.stop(a.outbox.run(alive)) })
 	serving.Go(func() {
 		for pause(alive, min(task.Beat, o.HeartbeatTimeout/4)) {
 			_ = a.beat(alive) // it has acted on what matters

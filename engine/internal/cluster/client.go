@@ -116,7 +116,8 @@ func taken(err error) bool { return errors.As(err, new(*serviceerror.WorkflowExe
 
 // passing reports whether a call to Temporal is worth another try.
 func passing(err error) bool {
-	return errors.Is(err, context.DeadlineExceeded) || slices.Contains([]codes.Code{
+	// A server that is starting may not know its namespaces yet.
+	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, new(*serviceerror.NamespaceNotFound)) || slices.Contains([]codes.Code{
 		codes.Unavailable, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Internal, codes.Aborted, codes.Canceled,
 	}, serviceerror.ToStatus(err).Code())
 }

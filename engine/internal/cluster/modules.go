@@ -96,15 +96,3 @@ func (c *Client) fetchModule(ctx context.Context, path, tape string) error {
 	}
 	return os.Rename(f.Name(), path)
 }
-
-// keptModules is how long a worker keeps one that no run has asked for.
-const keptModules = 30 * 24 * time.Hour
-
-func pruneModules(dir string) {
-	entries, _ := os.ReadDir(dir) // what is not pruned only takes room
-	for _, e := range entries {
-		if info, err := e.Info(); err == nil && time.Since(info.ModTime()) > keptModules {
-			_ = os.Remove(filepath.Join(dir, e.Name()))
-		}
-	}
-}

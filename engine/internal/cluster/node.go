@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"math"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +18,6 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/millrace-sync/millrace/engine/internal/peer"
-	"github.com/millrace-sync/millrace/engine/internal/plugin"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
@@ -44,7 +41,7 @@ type node struct {
 	*Client
 	options  WorkerConfig
 	identity peer.Identity
-	dirs     struct{ cache, modules, unsent, scratch string }
+	dirs     folders
 	// leaving ends when it is asked to stop, and lasting when it will wait no longer for Temporal.
 	leaving, lasting context.Context
 	// card has what never changes.
@@ -64,12 +61,13 @@ const leaveTime = grace + 5*time.Second
 func (c *Client) Work(ctx context.Context, options WorkerConfig) error {
 	n := &node{Client: c, options: options, processes: map[*process]bool{}}
 	n.identity = peer.Identity{Site: options.Site, Version: c.config.Version, Secret: c.key.derive("peers"), Bundle: options.Bundle}
-	if err := n.checkBundle(); err != nil {
+	err := n.checkBundle()
+	if err != nil {
 		return err
-	} else if err := n.makeDirs(); err != nil {
+	} else if n.dirs, err = openFolders(options.Data, c.log); err != nil {
 		return fmt.Errorf("--data: %w", err)
 	}
-	defer os.RemoveAll(n.dirs.scratch)
+	defer n.dirs.close()
 	listener, err := n.listen()
 	if err != nil {
 		return err
@@ -115,32 +113,6 @@ func (n *node) checkBundle() error {
 		n.log.Warn(fmt.Sprintf("the site's certificate expires on %s: make another with `engine certs`", expires.Format(time.DateOnly)))
 	}
 	return nil
-}
-
-// makeDirs leaves room for other workers in the same folder.
-func (n *node) makeDirs() (err error) {
-	d, data := &n.dirs, n.options.Data
-	if d.cache, err = plugin.CacheDir(); data != "" {
-		data, err = filepath.Abs(data)
-		d.cache = cmp.Or(os.Getenv("MILLRACE_CACHE_DIR"), data)
-	} else {
-		data = filepath.Join(d.cache, "worker")
-	}
-	d.modules, d.unsent = filepath.Join(data, "modules"), filepath.Join(data, "unsent")
-	if err != nil {
-		return err
-	} else if err := errors.Join(os.MkdirAll(d.modules, 0o700), os.MkdirAll(d.unsent, 0o700)); err != nil {
-		return err
-	}
-	pruneModules(d.modules)
-	unsent, err := os.ReadDir(d.unsent)
-	for _, e := range unsent {
-		n.log.Warn(filepath.Join(d.unsent, e.Name()) + " has dirty rows that may never have reached their run's caller, since Temporal was away: take them, and delete it")
-	}
-	if err == nil {
-		d.scratch, err = os.MkdirTemp("", "millrace-worker-")
-	}
-	return err
 }
 
 // listen also makes its card.

@@ -52,9 +52,9 @@ func newOutbox(tape *tapeWriter, spool string) *outbox {
 	return o
 }
 
-// run sends until ctx ends.
-func (o *outbox) run(ctx context.Context) {
-	for err := error(nil); err == nil; {
+// run sends until ctx ends, or Temporal refuses.
+func (o *outbox) run(ctx context.Context) (err error) {
+	for err == nil {
 		select {
 		case <-time.After(mailGap):
 		case <-o.hurried:
@@ -78,6 +78,7 @@ func (o *outbox) run(ctx context.Context) {
 		o.changed.Broadcast()
 		o.mu.Unlock()
 	}
+	return err
 }
 
 // add waits while the outbox is full, unless e is only a line of the log.

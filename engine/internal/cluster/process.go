@@ -30,7 +30,7 @@ func (n *node) start(ctx context.Context, r task.Request) (*process, error) {
 		return nil, err
 	}
 	p := &process{paced: r.Kind != task.Survey && post.Role != task.Link}
-	if p.paced && post.Role != task.Hand {
+	if p.paced && (post.Role != task.Hand || len(r.Spec.Sites()) > 0) {
 		limited, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		n.findPeers(limited)

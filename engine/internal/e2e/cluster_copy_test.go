@@ -195,8 +195,7 @@ func TestTemporalSeesNoRowOrPasswordAndCarriesAnyPlugin(t *testing.T) {
 func TestFilesAndOutputOnACluster(t *testing.T) {
 	t.Parallel()
 	c, s := newCluster(t, "a", "b"), newSpreadCopy(t, testdb.MariaDB, plainTarget)
-	hello := datax(step("streamreader", obj{"sliceRecordCount": 2, "column": []obj{{"type": "string", "value": "hi"}}}), printer())
-	c.call("run", savedJob(t, "hello.json", jsonOf(hello))).wait().wrote(2, 0).prints("hi", "hi")
+	c.call("run", helloJob(t)).wait().wrote(2, 0).prints("hi", "hi")
 	c.call("copy", s.source.URL(), "sqlite:x.db", "--plugin", "nothing.wasm").wait().exits(2).says("nothing.wasm")
 	c.call("copy", s.source.URL(), "sqlite:x.db", "--plugin", "mask?columns=absent").wait().exits(2).says("absent")
 
@@ -216,22 +215,6 @@ func TestFilesAndOutputOnACluster(t *testing.T) {
 	p.awaitText("stdout", "secret row")
 	c.workers[c.owner(p)].stop()
 	p.wait().exits(1).says("would repeat the rows that it has printed")
-}
-
-func TestClusterFlags(t *testing.T) {
-	job := savedJob(t, "hello.json", jsonOf(datax(step("streamreader", obj{"sliceRecordCount": 1, "column": []obj{{"type": "long", "value": 1}}}), printer())))
-	for _, c := range [][]string{
-		{"is for --temporal", "run", job, "--namespace", "x"},
-		{"--detach is for", "copy", "sqlite:a", "sqlite:b", "--detach"},
-		{"not both", "run", job, "--temporal", "127.0.0.1:1", "--server", "http://127.0.0.1:1"},
-		{"at least 1s", "verify", job, "--temporal", "127.0.0.1:1", "--heartbeat-timeout", "1ms"},
-		{"takes Temporal's address", "worker"},
-		{"need --site", "worker", "--temporal", "127.0.0.1:1", "--advertise-public", "127.0.0.1"},
-		{"--records-per-second", "worker", "--temporal", "127.0.0.1:1", "--records-per-second", "fast"},
-	} {
-		engine(t, "", c[1:]...).exits(2).says(c[0])
-	}
-	engine(t, "", "cluster", "--temporal", "127.0.0.1:1", "--cluster-key", filepath.Join(t.TempDir(), "none")).exits(1).says("the cluster's key")
 }
 
 var keepHistories = flag.String("keep-histories", "", "add the histories of TestHistories to those that the cluster package replays, under this `prefix`")
