@@ -229,11 +229,8 @@ func TestServeWaitsOutTemporal(t *testing.T) {
 	h.launch()
 	tick(f.source, 20)
 	h.awaitSame(f)
-	// With no key and no progress, a second attempt would show.
-	unkept := newFollowRig(t, servers.Get(t, testdb.MariaDB), servedRows(5000), "")
-	unkept.target.Run("CREATE TABLE t (id INT, v VARCHAR(9))")
-	text := fmt.Sprintf("pipelines: [{from: %q, to: %q, write: append, batch_rows: 10}]\nspeed: {records_per_second: 40}", unkept.from, unkept.to)
-	waits, givesUp := m.start(m.job("unkept", text, model.Policy{NoResume: true})), m.start(m.job("given up", endless(1)))
+	unkept, target := m.unkeptJob()
+	waits, givesUp := m.start(unkept), m.start(m.job("given up", endless(1)))
 	h.refused(503, "GET /workers", nil, "does not answer")
 	m.until(givesUp, "waiting", paused("Temporal"))
 	m.do("POST /runs/"+givesUp.ID+"/stop", nil)
@@ -243,8 +240,22 @@ func TestServeWaitsOutTemporal(t *testing.T) {
 	succeeds(t, own.Launch())
 	m.reaches(following, model.Stopped)
 	m.until(waits, "writing", someWritten)
+	m.do("POST /runs/"+givesUp.ID+"/resume", nil)
+	m.until(givesUp, "writing", someWritten)
 	c.launch("next")
 	c.workers["w"].signalGroup(syscall.SIGKILL)
 	ct.Mentions(t, m.reaches(waits, model.Failed).Error, "would repeat")
-	unkept.target.Expect("SELECT COUNT(*) - COUNT(DISTINCT id) FROM t", "0")
+	target.Expect("SELECT COUNT(*) - COUNT(DISTINCT id) FROM t", "0")
+	eventually(t, "a takeover", func() bool { return strings.Contains(m.log(givesUp), "next takes over") })
+
+	// A server with no cluster does not start the cluster's run again, and can let go of it.
+	h.kill()
+	h.flags = h.flags[:len(h.flags)-len(c.serveFlags())]
+	h.launch()
+	m.until(givesUp, "out of sight", paused("no --temporal"))
+	m.do("POST /runs/"+givesUp.ID+"/stop", nil)
+	m.reaches(givesUp, model.Stopped)
+	h.kill()
+	h.launch(c.serveFlags()...)
+	eventually(t, "the cluster stop it", func() bool { return !strings.Contains(c.list(), "serve-") })
 }

@@ -122,6 +122,14 @@ func TestServeAnswersAlikeOnAServerThatDoesNotLead(t *testing.T) {
 	}
 }
 
+// unkeptJob copies slowly and keeps no progress. Its target has no key, so a row that is written twice shows.
+func (m *member) unkeptJob() (model.Job, *testdb.Database) {
+	f := newFollowRig(m.t, servers.Get(m.t, testdb.MariaDB), servedRows(5000), "")
+	f.target.Run("CREATE TABLE t (id INT, v VARCHAR(9))")
+	text := fmt.Sprintf("pipelines: [{from: %q, to: %q, write: truncate, batch_rows: 5}]\nspeed: {records_per_second: 40}", f.from, f.to)
+	return m.job("unkept", text, model.Policy{NoResume: true}), f.target
+}
+
 func TestServeFiresEachTimeOnceWhateverBecomesOfAServer(t *testing.T) {
 	t.Parallel()
 	w := serveTwice(t, "--takeover", "3s")
@@ -142,6 +150,7 @@ func TestServeFiresEachTimeOnceWhateverBecomesOfAServer(t *testing.T) {
 		h.awaitSame(followed)
 	}
 	goesOn(standby)
+	unkept, unfenced := m.unkeptJob()
 	for _, fate := range []struct{ strike, mend func(*host) }{
 		{func(h *host) { h.kill() }, func(h *host) { h.launch() }},
 		{func(h *host) { succeeds(t, h.cmd.Process.Signal(syscall.SIGSTOP)) }, func(h *host) { succeeds(t, h.cmd.Process.Signal(syscall.SIGCONT)) }},
@@ -149,9 +158,13 @@ func TestServeFiresEachTimeOnceWhateverBecomesOfAServer(t *testing.T) {
 	} {
 		leader, standby := w.roles()
 		before := strings.Count(leader.file("stderr"), "stands by")
+		r := m.until(m.start(unkept), "writing", someWritten)
 		fate.strike(leader)
-		eventually(t, "the other lead", func() bool { return w.leads(standby) })
+		// No target fences this one, so its process must have ended by itself.
+		m.via(standby).reaches(r, model.Failed)
+		written := unfenced.Rows("SELECT COUNT(*) FROM t")
 		goesOn(standby)
+		unfenced.Expect("SELECT COUNT(*) FROM t", written...)
 		old := leader.followProcess
 		fate.mend(leader)
 		eventually(t, "the old leader stand by", func() bool {
