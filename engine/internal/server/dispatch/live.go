@@ -144,6 +144,9 @@ func (l *live) leave(ctx context.Context, end task.Ending) error {
 	}
 	o := outcome{intent: l.intent, message: l.why, endless: l.endless(), launch: l.launch, end: end}
 	l.mu.Unlock()
+	if l.remote && end.Stopped && o.intent == 0 && l.launch.Failure == "" { // by way of Temporal, and not of a server
+		o.intent = toStop
+	}
 	if err := l.settle(ctx, &l.run, o); err != nil {
 		return err
 	}
@@ -219,7 +222,8 @@ func (l *live) spawn(ctx context.Context, r task.Request) (p *task.Process, err 
 	if l.intent != 0 || l.term.Lapsed() {
 		return nil, nil //nolint:nilnil // as said above
 	}
-	r.Rates, r.Patience = *l.rates, l.store.Patience()
+	// It holds out a little longer than the term, so that a renewal at the last moment still reaches it.
+	r.Rates, r.Patience = *l.rates, l.store.Patience()*9/8
 	if p, err = task.Start(ctx, r, l.loader.Scratch); err == nil {
 		l.process = p
 	}

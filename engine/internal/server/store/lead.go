@@ -85,13 +85,13 @@ func (t *Term) Renew(board []byte) (watched bool, err error) {
 	} else if t.Lapsed() {
 		return false, ErrLapsed
 	}
+	_ = s.evictStalled(t.ctx) // or the next time does
 	err = s.leaseDB.QueryRowContext(t.ctx, "UPDATE millrace_lead SET board = $1, expires = $2 + "+millisNow+" WHERE term = $3 RETURNING watched > "+millisNow, board, s.takeover.Milliseconds(), t.number).Scan(&watched)
 	if err = t.check(err); err != nil {
 		return false, err
 	}
 	t.until.Store(new(asked.Add(s.Patience())))
 	t.timer.Reset(time.Until(*t.until.Load()))
-	_ = s.evictStalled(t.ctx) // or the next time does
 	return watched, nil
 }
 

@@ -31,6 +31,20 @@ func TestAStoreOfALaterVersionIsRefused(t *testing.T) {
 	}
 }
 
+func TestAStoreOfTheFirstVersionOpens(t *testing.T) {
+	ctx, path := t.Context(), filepath.Join(t.TempDir(), "db")
+	old := open(t, path)
+	_, err := old.db.Exec("DROP TABLE millrace_lead; DELETE FROM millrace_migrations WHERE version_id > 1")
+	if err := errors.Join(err, old.Tenants.Insert(ctx, Root, &model.Tenant{Name: "t"}, nil)); err != nil {
+		t.Fatal(err)
+	}
+	s := open(t, path)
+	_, err = s.Tenants.Named(ctx, Root, "t")
+	if err := errors.Join(err, s.db.QueryRow("SELECT term FROM millrace_lead").Scan(new(int))); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestUpdatesAreNotLostAndDeletionFreesEveryByte(t *testing.T) {
 	ctx, s := t.Context(), open(t, filepath.Join(t.TempDir(), "db"))
 	tenant, job := &model.Tenant{Name: "t"}, &model.Job{Name: "j"}

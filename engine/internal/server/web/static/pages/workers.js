@@ -1,6 +1,6 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, compact, count, relative } from "../lib/format.js";
+import { bytes, compact, count, moment, relative } from "../lib/format.js";
 import { live } from "../ui/live.js";
 import { badge, card, empty, heading } from "../ui/parts.js";
 import { table } from "../ui/table.js";
@@ -10,7 +10,7 @@ const load = (text) => (w) => (w.healthy ? text(w) : "–");
 
 /** @type {Column<ClusterWorker>[]} */
 const columns = [
-  { title: "Worker", kind: "wrap", cell: (w) => [h("strong", "", w.name), h("small", "", w.healthy ? `${w.version}, started ${relative(w.started)}` : `Last heard ${relative(w.seen)}`)] },
+  { title: "Worker", kind: "wrap", cell: (w) => [h("strong", "", w.name), h("small", "", w.healthy ? `${w.version}, started ${relative(w.started)}` : `Last heard ${moment(w.seen)}`)] },
   { title: "Site", cell: (w) => w.site || "–" },
   { title: "Health", cell: (w) => (w.healthy ? badge("Healthy", "good") : badge("Silent", "bad")) },
   { title: "Tasks", kind: "number", cell: load((w) => `${count(w.tasks)} of ${count(w.max_tasks)}`) },
