@@ -108,7 +108,7 @@ func TestStandby(t *testing.T) {
 	b.signIn(c.token)
 	b.open("/sources", "Data sources")
 	b.click("Edit")
-	b.click("Standbys and TLS")
+	b.click("Standbys, site and TLS")
 	b.fill("Standbys", standby.URL())
 	b.submit("Save")
 	b.click("Test")
