@@ -288,13 +288,13 @@ func TestAFarTailWaitsForCommitsBetweenTransactions(t *testing.T) {
 	pair := servers.Get(t, testdb.MariaDB)
 	f, rig := newFarSite(t, 0), newFollowRig(t, pair, feedTable, "")
 	from, to := newFolder(t, "a.txt"), t.TempDir()
-	rig.source.Run(testdb.Definition(attachedRows))
+	rig.source.Run(otterTables + testdb.Definition(attachedRows))
 	keys := fmt.Sprintf("follow: true, load: {buffer_bytes: 1KiB}, tables: [t, {from: docs, files: {from: %q, to: %q, columns: [path]}}]", from, to)
 	f.run(rig.source, rig.target, keys)
 	feed := newFeed(t, rig.source)
-	// Each is larger than the window.
+	// Each is larger than the window, and the marker plugin drops the first.
 	const large = "INSERT INTO t SELECT %d + seq, REPEAT('a', 1 << 20) FROM seq_1_to_18;"
-	rig.source.Run(fmt.Sprintf(large+large+"DELETE FROM t WHERE id = 1; INSERT INTO docs VALUES (1, 'a.txt', 0)", 0, 100))
+	rig.source.Run(fmt.Sprintf("BEGIN; UPDATE retl_mark SET CHANNEL_INFO = '_SYNC';"+large+"COMMIT;"+large+"DELETE FROM t WHERE id = 1; INSERT INTO docs VALUES (1, 'a.txt', 0)", 100, 0))
 	l := f.openLog(rig.source)
 	history := ct.Must(l.Define(t.Context(), feed.at, nil, feed.tracks))
 	tail := ct.Must(l.Tail(t.Context(), feed.at, connector.TailOptions{History: history, Tracks: feed.tracks, Wants: feed.wants, Holds: 1}))
@@ -307,6 +307,6 @@ func TestAFarTailWaitsForCommitsBetweenTransactions(t *testing.T) {
 		tail.(connector.Prefetcher).Receipt()()
 	}
 	f.run(rig.source, rig.target, keys)
-	rig.target.ExpectSame(rig.source, "t")
+	rig.target.Expect("SELECT COUNT(*), MIN(id), MAX(id) FROM t WHERE v = REPEAT('a', 1 << 20)", "17|2|18")
 	expectFiles(t, to, "a.txt")
 }

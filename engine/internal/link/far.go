@@ -21,8 +21,10 @@ func Serve(s *wire.Session) {
 	serveFolders(srv)
 	s.HandleStreams(closing, func(stream *wire.Stream) {
 		var id int64
-		if stream.Receive(&id) == nil {
-			srv.dismiss(id)
+		if stream.Receive(&id) != nil {
+			return
+		} else if h := srv.dismiss(id); h != nil {
+			<-h.closed
 		}
 	})
 	s.Serve()
@@ -43,8 +45,9 @@ type server struct {
 // holding is the far end of a [remote].
 type holding struct {
 	// users counts the calls in progress, and one more until it is dismissed. The server's mu guards it.
-	users int
-	lines lines
+	users  int
+	closed chan struct{}
+	lines  lines
 
 	making sync.Mutex
 	// real is a *farSource, a *farLog or an *attach.Source, once it is made.
@@ -58,7 +61,7 @@ func (s *server) use(id int64) *holding {
 	defer s.mu.Unlock()
 	h, known := s.held[id]
 	if !known {
-		h = &holding{users: 1}
+		h = &holding{users: 1, closed: make(chan struct{})}
 		s.held[id] = h
 	}
 	if h != nil {
@@ -72,12 +75,16 @@ func (s *server) release(h *holding) {
 	h.users--
 	last := h.users == 0
 	s.mu.Unlock()
-	if last && h.real != nil {
+	if !last {
+		return
+	} else if h.real != nil {
 		_ = h.real.Close() // it has only read
 	}
+	close(h.closed)
 }
 
-func (s *server) dismiss(id int64) {
+// dismiss returns nil if there is no such thing.
+func (s *server) dismiss(id int64) *holding {
 	s.mu.Lock()
 	h := s.held[id]
 	s.held[id] = nil
@@ -85,6 +92,7 @@ func (s *server) dismiss(id int64) {
 	if h != nil {
 		s.release(h)
 	}
+	return h
 }
 
 func (h *holding) make(ctx context.Context, r *recipe) (io.Closer, error) {

@@ -292,3 +292,11 @@ func TestDefinitionsAreFetchedAhead(t *testing.T) {
 		t.Errorf("10 definitions have taken %d round trips", trips)
 	}
 }
+
+func TestAClosedSourceHoldsNoLock(t *testing.T) {
+	r := newRig(t)
+	source, _ := r.open(1, "'a'", job.TableRead{})
+	ct.OK(t, source.(connector.Snapshotter).Snapshot(t.Context(), 1))
+	ct.OK(t, errors.Join(ct.Must(source.Open(t.Context())).Close(), source.Close()))
+	ct.Must(r.db.Exec("PRAGMA journal_mode = delete")) // which needs the file to itself
+}

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/job"
@@ -52,7 +53,7 @@ func portable(env connector.Env) connector.Env {
 	return env
 }
 
-// closing is the stream that names something which is no longer needed. It has no answer.
+// closing is the stream that names something which is no longer needed. The far end ends it once that is closed.
 const closing = "link.close"
 
 // remote is something that the far end holds, through any number of cuts.
@@ -92,7 +93,10 @@ func (r *remote) instance(ctx context.Context) (*instance, error) {
 }
 
 // Close waits for no answer. The far end closes the real one once no reader or tail of it is open.
-func (r *remote) Close() error {
+func (r *remote) Close() error { return r.closeWithin(0) }
+
+// closeWithin waits at most so long until it has.
+func (r *remote) closeWithin(patience time.Duration) error {
 	r.mu.Lock()
 	last := r.now
 	r.now = nil
@@ -102,7 +106,11 @@ func (r *remote) Close() error {
 	}
 	// If any of this fails, the session has ended and taken all with it.
 	if stream, err := last.session.Open(last.session.Context(), closing); err == nil {
-		_, _ = stream.Send(last.id), stream.Close()
+		defer stream.Close()
+		if stream.Send(last.id) == nil && patience > 0 {
+			defer time.AfterFunc(patience, func() { _ = stream.Close() }).Stop()
+			_, _ = stream.ReadByte()
+		}
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
@@ -111,6 +112,17 @@ func (s *source) locked(do func()) {
 	s.state.Lock()
 	defer s.state.Unlock()
 	do()
+}
+
+// Close waits for the real source, whose locks may be in the way of what comes next, unless a reader keeps that open.
+func (s *source) Close() error {
+	patience := 5 * time.Second
+	s.locked(func() {
+		if s.readers > 0 {
+			patience = 0
+		}
+	})
+	return s.closeWithin(patience)
 }
 
 // Objects implements [connector.Catalog].

@@ -78,6 +78,7 @@ func (l *nearLog) Tail(ctx context.Context, from connector.Position, options con
 	if t.status, t.conversation, err = askTail.begin(ctx, l.remote, tailStart{from, options.History, options.Until, t.picks, window}); err != nil {
 		return nil, err
 	}
+	t.more = true // the real tail's first look is on its way
 	t.pumping.Go(t.pump)
 	return t, nil
 }

@@ -64,6 +64,7 @@ func startTail(v *visit, l *farLog, q tailStart) (_ status, err error) {
 func (t *farTail) run() {
 	defer t.tail.Close()
 	var err error
+	t.add(passedRecord, t.status()) // so that the first look sends a frame, and at once
 	for err == nil && t.failed == nil {
 		err = t.step()
 	}
