@@ -24,9 +24,8 @@ test:
 lint-tools:
 	scripts/tools.sh golangci-lint rust zig cppcheck shellcheck jdbc checkstyle console
 
-# golangci-lint has go vet's checks, so go vet gets only what that does not see.
 lint: lint-tools
-	go vet ./engine/_db2/guard
+	go vet ./... ./engine/_db2/guard
 	! gofmt -l engine/_db2 | grep .
 	GOOS=wasip1 GOARCH=wasm go vet ./sdk/go/internal/...
 	$(MILLRACE_TOOLS)/lint/bin/golangci-lint run

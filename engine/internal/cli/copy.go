@@ -53,7 +53,8 @@ func copyCommand(a *app) *cobra.Command {
 		Use:   "copy SOURCE_URL TARGET_URL",
 		Short: "Copy a database's tables, with no job file",
 		Long: `Copy every table of a database as of one moment, creating those that the target lacks.
-A URL is mysql://user:password@host:port/database, sqlite:PATH or file:PATH, or a name from --datasources.
+A URL is mysql://user:password@host:port/database, the like with postgres://, oracle:// or db2://, sqlite:PATH or file:PATH,
+or a name from --datasources.
 A file is CSV, JSON Lines or Parquet, by its extension, and a * in its name stands for the table's.
 With --follow it goes on to apply the source's binlog until a signal ends it, and the target may be - for JSON lines.
 

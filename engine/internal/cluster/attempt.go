@@ -17,6 +17,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
@@ -73,7 +74,7 @@ func (n *node) own(ctx context.Context, o order, generation int64) (outcome, err
 	defer end()
 	serving.Go(func() { a.stop(a.outbox.run(alive)) })
 	serving.Go(func() {
-		for pause(alive, min(task.Beat, o.HeartbeatTimeout/4)) {
+		for pause.For(alive, min(task.Beat, o.HeartbeatTimeout/4)) == nil {
 			_ = a.beat(alive) // it has acted on what matters
 		}
 	})
@@ -186,14 +187,14 @@ func (a *attempt) hear(ctx context.Context, words *tapeReader, heard func(task.C
 // steer passes on the caller's words, and the attempt's end.
 func (a *attempt) steer(ctx context.Context, p *process, r task.Request, words *tapeReader) {
 	// The command line has no word but to stop.
-	for r.Caller == nil && pause(a.ctx, task.Beat) && ctx.Err() == nil {
+	for r.Caller == nil && pause.For(a.ctx, task.Beat) == nil && ctx.Err() == nil {
 		limited, cancel := context.WithTimeout(ctx, time.Second)
 		_ = a.hear(limited, words, p.Tell) // the next round goes on from there
 		cancel()
 	}
 	select {
 	case <-a.ctx.Done():
-		if p.Tell(task.Control{Stop: true}); pause(ctx, grace) {
+		if p.Tell(task.Control{Stop: true}); pause.For(ctx, grace) == nil {
 			p.Kill()
 		}
 	case <-ctx.Done():

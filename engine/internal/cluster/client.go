@@ -22,6 +22,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 )
 
 // Config says how to reach a cluster.
@@ -129,19 +131,10 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 		err := call(limited)
 		if cancel(); err == nil || !passing(err) {
 			return err
-		} else if !pause(ctx, 250*time.Millisecond) {
+		} else if pause.For(ctx, 250*time.Millisecond) != nil {
 			return fmt.Errorf("%w: Temporal does not answer: %v", ctx.Err(), err) //nolint:errorlint // one cause is enough to branch on
 		}
 	}
-}
-
-// pause reports false if ctx has ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // sdkLog keeps the SDK's account of every poll and retry for the debug level. What matters, we say ourselves.

@@ -8,6 +8,7 @@ import (
 
 	"go.temporal.io/sdk/client"
 
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/peer"
 )
 
@@ -15,7 +16,7 @@ import (
 func (n *node) attend() {
 	id, card, since := n.presenceID(n.card.ID), n.card, time.Now()
 	var rows, bytes int64
-	for heard, gap := false, time.Duration(0); pause(n.leaving, gap); {
+	for heard, gap := false, time.Duration(0); pause.For(n.leaving, gap) == nil; {
 		n.mu.Lock()
 		if seconds := time.Since(since).Seconds(); seconds >= 2 {
 			card.RowsPerSecond, card.BytesPerSecond = float64(n.rows-rows)/seconds, float64(n.bytes-bytes)/seconds
@@ -59,7 +60,7 @@ func (n *node) sendCard(id string, card peer.Card) error {
 
 // lookAround keeps its processes told of the other workers. The more there are, the more a look costs Temporal, and the rarer it is.
 func (n *node) lookAround() {
-	for gap := cardGap; pause(n.leaving, gap); {
+	for gap := cardGap; pause.For(n.leaving, gap) == nil; {
 		n.mu.Lock()
 		idle := len(n.processes) == 0
 		gap = max(cardGap, time.Duration(len(n.peers))*cardGap/10)

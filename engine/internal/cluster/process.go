@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/peer"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
@@ -97,7 +98,7 @@ func (n *node) accept(listener net.Listener) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			pause(n.leaving, 100*time.Millisecond) // as when it is out of files
+			_ = pause.For(n.leaving, 100*time.Millisecond) // as when it is out of files
 			continue
 		}
 		serving.Go(func() {

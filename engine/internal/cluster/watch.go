@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/workflowservice/v1"
 
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
@@ -71,7 +72,7 @@ func (r *Run) Watch(ctx context.Context, skip int64, yield func(task.Event) erro
 		}
 		// A short run is seen to end at once, and a long one costs Temporal little.
 		away = err != nil
-		pause(ctx, min(max(time.Since(start)/100, 25*time.Millisecond), task.Beat))
+		_ = pause.For(ctx, min(max(time.Since(start)/100, 25*time.Millisecond), task.Beat))
 	}
 }
 

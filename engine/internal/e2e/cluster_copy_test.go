@@ -75,6 +75,27 @@ func TestWorkersShareACopyAndItsLimits(t *testing.T) {
 	}
 }
 
+// Hands join a target that their owner has made, and read from its marks.
+func TestWorkersShareADatabase(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a", "b")
+	for _, to := range []testdb.Flavor{testdb.MariaDB, testdb.Postgres} {
+		source := servers.Get(t, testdb.MariaDB).Source.NewDatabase(t, keyedAndNot(400), "CREATE TABLE children (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES keyed (id)); INSERT INTO children SELECT id, id FROM keyed")
+		target := servers.Get(t, to).Target.NewDatabase(t, "CREATE TABLE steps (name VARCHAR(9))")
+		job := savedJob(t, "job.yaml", fmt.Sprintf("pipelines:\n  - from: %q\n    to: %q\n    pre_sql: [INSERT INTO steps VALUES ('pre')]\n    post_sql: [INSERT INTO steps VALUES ('post')]\n"+
+			"    tables: [{from: keyed, incremental: {column: id}}, {from: children, incremental: {column: id}}, {from: loose, write: truncate}]", source.URL(), target.URL()))
+		c.call("run", job, "--dry-run").wait().exits(0).says("nothing was changed")
+		c.call("run", job, "--records-per-second", "1200").wait().wrote(1200, 0).says("Shared by 2 workers")
+		source.Run("INSERT INTO keyed SELECT id + 400, v FROM keyed; INSERT INTO children SELECT id + 400, up + 400 FROM children")
+		c.call("run", job, "--records-per-second", "1200").wait().wrote(401+401+400, 0).says("Shared by 2 workers")
+		for _, table := range []string{"keyed", "children", "loose"} {
+			query := "SELECT * FROM " + table + " ORDER BY id"
+			target.Expect(query, source.Rows(query)...)
+		}
+		target.Expect("SELECT name FROM steps ORDER BY name", "post", "post", "pre", "pre")
+	}
+}
+
 func TestWorkersShareAVerification(t *testing.T) {
 	t.Parallel()
 	c, s := newCluster(t, "a", "b"), newSpreadCopy(t, testdb.MariaDB, "(id INT PRIMARY KEY, v VARCHAR(40))")

@@ -19,7 +19,8 @@ func TestTwoWayEchoesNothingHoweverItIsCut(t *testing.T) {
 		a, b := r.sites[0], r.sites[1]
 		r.pipeline = "batch_rows: 2\nload: {batch_rows: 50}"
 		items, bag := writesTo(a, "items"), writesTo(a, "bag")
-		r.drain().says("auto-increment ranges of A", "overlap")
+		first := r.drain().says("auto-increment ranges of A", "overlap")
+		ct.Equal(t, "DDL that is counted and has not gone back", strings.Contains(first.stderr, "DDL statement"), false)
 		r.same()
 		ct.Equal(t, "what the snapshot has sent back", items()+bag(), 0)
 

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/job"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/checkpoint"
 )
 
@@ -305,7 +306,7 @@ func (a *applier) load(ctx context.Context, w *window, lanes []*lane, continued 
 			} else if !errors.Is(err, connector.ErrContended) || continued || try == contendedTries {
 				return err
 			}
-			if err := sleep(ctx, time.Duration(try*(1+rand.IntN(20)))*time.Millisecond); err != nil {
+			if err := pause.For(ctx, time.Duration(try*(1+rand.IntN(20)))*time.Millisecond); err != nil {
 				return err
 			}
 		}

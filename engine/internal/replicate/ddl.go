@@ -11,6 +11,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/job"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/checkpoint"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/marker"
 )
@@ -45,8 +46,8 @@ type reshaping struct {
 	refusals []error
 	// unspelt is the lost connection that has kept a statement from being worded.
 	unspelt error
-	// touches says that it concerns a table of the job, and replans that one now needs a snapshot.
-	touches, replans bool
+	// touches says that it concerns a table of the job, passes that it goes on to one, and replans that one now needs a snapshot.
+	touches, passes, replans bool
 }
 
 // errOthersTurn says that another pipeline has DDL of a shared target to finish.
@@ -62,7 +63,7 @@ func (r *reader) takeDDL(ctx context.Context, t *connector.Transaction, first *c
 	for err := errOthersTurn; err != nil; {
 		*s = reshaping{reader: r, id: t.ID.String(), ddl: ddl, stamp: first.Stamp, legs: map[*route]leg{}}
 		if err = s.reshape(ctx); errors.Is(err, errOthersTurn) {
-			if err := sleep(ctx, longestPause); err != nil {
+			if err := pause.For(ctx, longestPause); err != nil {
 				return err
 			}
 		} else if err != nil {
@@ -75,7 +76,7 @@ func (r *reader) takeDDL(ctx context.Context, t *connector.Transaction, first *c
 	r.heirs, r.named = nil, nil
 	w := r.window
 	w.entries, w.current().ddl = append(s.entries, ddl.History...), s.events
-	if s.touches {
+	if s.passes {
 		w.current().counts.DDL++
 	}
 	var touched []uint64
@@ -249,8 +250,9 @@ func (s *reshaping) plan(ctx context.Context, c *connector.TableChange) error {
 		s.replans = s.replans || len(after) > 0
 		return nil
 	}
-	s.touches = true
-	if all := slices.Concat(before, after); s.printer != nil && len(s.events) == 0 && !s.legs[all[0]].dropped {
+	all := slices.Concat(before, after)
+	s.touches, s.passes = true, s.passes || slices.ContainsFunc(all, func(r *route) bool { return !s.legs[r].dropped })
+	if s.printer != nil && len(s.events) == 0 && !s.legs[all[0]].dropped {
 		s.events = append(s.events, connector.Event{Table: all[0].printedName(), DDL: s.ddl.Text})
 	}
 	switch c.Kind {

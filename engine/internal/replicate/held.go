@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/checkpoint"
 )
 
@@ -82,7 +83,7 @@ func (p *pipeline) awaitRelease(ctx context.Context) (*connector.Position, error
 		if h == nil {
 			return nil, nil
 		}
-		if err := sleep(ctx, heldPoll); err != nil {
+		if err := pause.For(ctx, heldPoll); err != nil {
 			return nil, err
 		}
 	}

@@ -148,15 +148,6 @@ func (j *Job) awaitIdle(ctx context.Context) error {
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // Totals returns each pipeline's figures so far, which are none for those of other sites. It may be called during Run.
 func (j *Job) Totals() (all []Totals) {
 	for _, p := range j.pipelines {

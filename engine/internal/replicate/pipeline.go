@@ -15,6 +15,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/mapping"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/checkpoint"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/marker"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/topology"
@@ -152,12 +153,12 @@ func (p *pipeline) repeat(ctx context.Context, step func(*pipeline, context.Cont
 			return ctx.Err()
 		case errors.Is(err, errReplan):
 		case errors.Is(err, connector.ErrFenced) && p.claimed && p.stillOurs(ctx) == nil: // a run that was fenced has disturbed the snapshot's claim
-			if err := sleep(ctx, firstPause); err != nil {
+			if err := pause.For(ctx, firstPause); err != nil {
 				return err
 			}
 		case errors.Is(err, connector.ErrSnapshotLost):
 			p.log.Warn(err.Error() + "; the copy goes on from a new snapshot")
-			if err := sleep(ctx, firstPause); err != nil {
+			if err := pause.For(ctx, firstPause); err != nil {
 				return err
 			}
 		case narrower:
@@ -223,7 +224,7 @@ func (p *pipeline) persist(ctx context.Context, step func() error) error {
 	var since, told time.Time
 	// causes are those of this outage that it has told of.
 	var causes []string
-	pause := firstPause
+	gap := firstPause
 	for {
 		began, before := time.Now(), p.meter.totals()
 		err := step()
@@ -232,7 +233,7 @@ func (p *pipeline) persist(ctx context.Context, step func() error) error {
 		}
 		after := p.meter.totals()
 		if since.IsZero() || after.Position != before.Position || after.Copied.Written > before.Copied.Written || after.Phase == Following && time.Since(began) > time.Minute {
-			since, causes, pause = time.Now(), nil, firstPause
+			since, causes, gap = time.Now(), nil, firstPause
 			p.meter.set(func(m *meter) { m.now.Retries++ })
 		}
 		limit := cmp.Or(p.job.opts.RetryTime, patience)
@@ -244,10 +245,10 @@ func (p *pipeline) persist(ctx context.Context, step func() error) error {
 			p.log.Warn(cause + "; trying again")
 			told, causes = time.Now(), append(causes[:min(len(causes), toldCauses)], cause)
 		}
-		if err := sleep(ctx, pause); err != nil {
+		if err := pause.For(ctx, gap); err != nil {
 			return err
 		}
-		pause = min(2*pause, longestPause)
+		gap = min(2*gap, longestPause)
 	}
 }
 
@@ -257,7 +258,7 @@ func (p *pipeline) awaitRest(ctx context.Context) error {
 		var rested bool
 		if p.meter.set(func(m *meter) { rested = m.rested != nil }); rested {
 			return nil
-		} else if err := sleep(ctx, idlePoll/4); err != nil {
+		} else if err := pause.For(ctx, idlePoll/4); err != nil {
 			return err
 		}
 	}
@@ -280,7 +281,7 @@ func (p *pipeline) awaitEnd(ctx context.Context) error {
 		if rested != nil && end != nil && p.source.Covers(*rested, *end) {
 			return nil
 		}
-		if err := sleep(ctx, idlePoll/4); err != nil {
+		if err := pause.For(ctx, idlePoll/4); err != nil {
 			return err
 		}
 	}

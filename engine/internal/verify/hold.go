@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/checkpoint"
 )
 
@@ -91,7 +92,7 @@ func (p *pipeline) awaitTurn(ctx context.Context) error {
 		if !told {
 			p.job.Log.Info("waiting for another verify to let go of the pipeline")
 		}
-		if err := sleep(ctx, slowPoll/5); err != nil {
+		if err := pause.For(ctx, slowPoll/5); err != nil {
 			return err
 		}
 	}

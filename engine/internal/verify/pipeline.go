@@ -13,6 +13,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/mapping"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/checkpoint"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/marker"
 	"github.com/millrace-sync/millrace/engine/internal/replicate/topology"
@@ -203,18 +204,9 @@ func (p *pipeline) await(ctx context.Context, patience time.Duration, done func(
 			told = true
 			p.job.Log.Info(fmt.Sprintf("waiting for the pipeline, which is at %s", p.state.Position))
 		}
-		if err := sleep(ctx, min(pipelinePoll+time.Since(began)/20, slowPoll)); err != nil {
+		if err := pause.For(ctx, min(pipelinePoll+time.Since(began)/20, slowPoll)); err != nil {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

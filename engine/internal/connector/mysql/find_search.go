@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/millrace-sync/millrace/hostabi"
+
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 )
 
 // One statement looks for at most so many keys, in about so many bytes.
@@ -67,7 +69,7 @@ func (c *seeker) awaitVisible(ctx context.Context) (bool, error) {
 		if err = errors.Join(err, c.exec(ctx, "COMMIT AND NO CHAIN NO RELEASE")); err != nil || !at.before(end) {
 			return err == nil, err
 		}
-		if err := pause(ctx, wait); err != nil {
+		if err := pause.For(ctx, wait); err != nil {
 			return false, err
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 )
 
 const (
@@ -52,18 +54,9 @@ func whileLocked(ctx context.Context, pools []*pool, work func() error) error {
 		if round == lockRounds {
 			return noLock(fmt.Sprintf("%v of each of %d tries at a brief lock; run the job at a quieter time%s", err, lockRounds, oneChannelAdvice))
 		}
-		if err := pause(ctx, lockPause); err != nil {
+		if err := pause.For(ctx, lockPause); err != nil {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 
@@ -244,7 +237,7 @@ func (l *locker) awaitLull(ctx context.Context) error {
 		if err != nil || !lasting {
 			return err
 		}
-		if err := pause(ctx, lullInterval); err != nil {
+		if err := pause.For(ctx, lullInterval); err != nil {
 			return err
 		}
 		before = now
