@@ -102,7 +102,7 @@ func runName(c *cluster.Client, r task.Request) string {
 // meet attaches to the run that has the job's name or, as a local run would, takes over from it, and leaves none.
 func (r *remote) meet(ctx context.Context, request task.Request) error {
 	began := r.Began().Local().Format(time.DateTime)
-	if r.Does(request) && !(r.Ended && repeats(request)) {
+	if r.Does(request) && (!r.Ended || !repeats(request)) {
 		r.log.Info(fmt.Sprintf("attached to the run %s, which began at %s", r.Name, began))
 		r.again = true
 		return nil

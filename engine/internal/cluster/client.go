@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
@@ -110,6 +111,13 @@ func (c *Client) queue(site string) string {
 		return "millrace-" + c.key.id
 	}
 	return "millrace-" + c.key.id + "-" + site
+}
+
+// describe is of a workflow's latest execution, for "".
+func (c *Client) describe(ctx context.Context, id, execution string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+	return c.service.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{
+		Namespace: c.config.Namespace, Execution: &common.WorkflowExecution{WorkflowId: id, RunId: execution},
+	})
 }
 
 func notFound(err error) bool { return errors.As(err, new(*serviceerror.NotFound)) }

@@ -80,7 +80,7 @@ func (c *Client) roster(ctx context.Context) (workers []Worker, strangers int, e
 }
 
 func (c *Client) readCard(ctx context.Context, id string, w *Worker) error {
-	d, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
+	d, err := c.describe(ctx, id, "")
 	for _, a := range d.GetPendingActivities() {
 		if a.GetHeartbeatDetails() != nil {
 			w.Seen = a.GetLastHeartbeatTime().AsTime()

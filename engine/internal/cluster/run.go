@@ -175,7 +175,7 @@ func (c *Client) Attach(ctx context.Context, name string) (r *Run, err error) {
 }
 
 func (c *Client) attach(ctx context.Context, name string) (*Run, error) {
-	d, err := c.temporal.DescribeWorkflowExecution(ctx, c.runID(name), "")
+	d, err := c.describe(ctx, c.runID(name), "")
 	if notFound(err) || err == nil && d.GetWorkflowExecutionInfo().GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
 		return nil, ErrNoRun
 	} else if err != nil {

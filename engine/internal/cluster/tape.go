@@ -37,7 +37,7 @@ func volumeID(tape string, n int) string { return fmt.Sprint(tape, "/", n) }
 
 // measure returns the size of a volume, which has no events if it does not exist.
 func (c *Client) measure(ctx context.Context, tape string, volume int) (events, size int64, err error) {
-	d, err := c.temporal.DescribeWorkflowExecution(ctx, volumeID(tape, volume), "")
+	d, err := c.describe(ctx, volumeID(tape, volume), "")
 	if notFound(err) {
 		return 0, 0, nil
 	}

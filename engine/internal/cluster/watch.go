@@ -53,7 +53,7 @@ func (r *Run) Watch(ctx context.Context, skip int64, yield func(task.Event) erro
 	w := &watcher{Run: r, yield: yield, skip: skip, mail: c.readTape(r.order.tape(mailTape)), endings: map[string]*task.Ending{}, last: map[string]*task.Figures{}, idle: time.Now()}
 	for start, away := time.Now(), false; ; {
 		limited, cancel := context.WithTimeout(ctx, callTime)
-		d, err := c.temporal.DescribeWorkflowExecution(limited, c.runID(r.Name), r.execution)
+		d, err := c.describe(limited, c.runID(r.Name), r.execution)
 		switch cancel(); {
 		case ctx.Err() != nil:
 			return ctx.Err()
