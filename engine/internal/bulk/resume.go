@@ -260,7 +260,7 @@ func (c *copyRun) inherit(state *journal.State) {
 		c.record.Found = state.Copy.Found
 	}
 	c.job.tally.add(func(t *Totals) {
-		t.Earlier, t.Found = t.Earlier.Plus(earlier), t.Found.Plus(c.record.Found)
+		t.Earlier, t.Found, t.Planned = t.Earlier.Plus(earlier), t.Found.Plus(c.record.Found), t.Planned+1
 		if c.finished && !c.ours(state) {
 			t.FinishedBefore++
 		}

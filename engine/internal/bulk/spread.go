@@ -1,6 +1,7 @@
 package bulk
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -145,7 +146,10 @@ func (f *foreman) oversee(ctx context.Context, hand *wire.Session, lanes int, ta
 	}
 	f.count(end.Totals)
 	f.job.tally.addPlugins(end.Totals.Plugins)
-	return end.Error.Err()
+	if end.Error == nil {
+		return nil
+	}
+	return cmp.Or(f.job.tally.checkLimit(ctx), end.Error.Err())
 }
 
 func (f *foreman) advance(ctx context.Context, a advancement) (wire.None, error) {

@@ -33,8 +33,8 @@ type Totals struct {
 	// Tables counts the source's tables, queries and files.
 	Tables    int
 	NotCopied []connector.Object
-	// FinishedBefore counts the copies that earlier runs had finished.
-	FinishedBefore int
+	// Planned counts the copies whose stored progress it has taken in, and FinishedBefore those that earlier runs had finished.
+	Planned, FinishedBefore int
 	// Paused is why no rows are moving now, or "".
 	Paused string
 	// Retries counts the lost connections that the run has waited for.
@@ -50,7 +50,7 @@ type Totals struct {
 func (t Totals) With(o Totals) Totals {
 	t = t.spent(o)
 	t.Counts, t.Earlier, t.Found, t.Expected = t.Plus(o.Counts), t.Earlier.Plus(o.Earlier), t.Found.Plus(o.Found), t.Expected+o.Expected
-	t.Tables, t.FinishedBefore = t.Tables+o.Tables, t.FinishedBefore+o.FinishedBefore
+	t.Tables, t.Planned, t.FinishedBefore = t.Tables+o.Tables, t.Planned+o.Planned, t.FinishedBefore+o.FinishedBefore
 	t.Plugins, t.NotCopied = slices.Concat(t.Plugins, o.Plugins), slices.Concat(t.NotCopied, o.NotCopied)
 	if t.Paused == "" {
 		t.Paused = o.Paused
@@ -61,7 +61,7 @@ func (t Totals) With(o Totals) Totals {
 // After returns the totals of a run whose earlier processes came to before. The rows that those committed
 // are counted by what the targets have stored, and the rest by what they last said.
 func (t Totals) After(before Totals) Totals {
-	if t.Tables == 0 && before.Tables > 0 {
+	if t.Planned < before.Planned {
 		return before
 	}
 	t = t.spent(before)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/cluster"
 	"github.com/millrace-sync/millrace/engine/internal/console"
+	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
@@ -46,7 +47,9 @@ A signal stops the run.`,
 			if err != nil {
 				return err
 			} else if request.Kind == task.Run {
-				return f.reporting(ctx, a, func(result *console.Result) error { return f.showRun(ctx, r, r.Name, result) })
+				return f.reporting(ctx, a, func(result *console.Result) error {
+					return f.withOutputs(a, r.spec, r.Name, r.metrics(), result, func(kept *dirty.File) error { return r.showRun(ctx, kept, result) })
+				})
 			}
 			report, err := f.createReport()
 			if err != nil {

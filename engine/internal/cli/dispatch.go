@@ -15,7 +15,6 @@ import (
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/cluster"
-	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/console"
 	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/job"
@@ -34,7 +33,11 @@ func (f *runFlags) runOnCluster(ctx context.Context, a *app, spec *job.Spec, nam
 	if err := a.withJob(ctx, spec, func(runner.Job) error { return nil }); err != nil {
 		return err
 	}
-	return f.cluster.dispatch(ctx, a, task.Request{Kind: task.Run, Spec: spec, Caller: &task.Caller{}}, func(r *remote) error { return f.showRun(ctx, r, name, result) })
+	r := &remote{app: a, spec: spec}
+	// So does a wrong file or address, before anything has started.
+	return f.withOutputs(a, spec, name, r.metrics(), result, func(kept *dirty.File) error {
+		return f.cluster.dispatch(ctx, r, task.Request{Kind: task.Run, Spec: spec, Caller: &task.Caller{}}, func() error { return r.showRun(ctx, kept, result) })
+	})
 }
 
 func (f *verifyFlags) verifyOnCluster(ctx context.Context, a *app, spec *job.Spec) (end *task.Ending, err error) {
@@ -42,15 +45,17 @@ func (f *verifyFlags) verifyOnCluster(ctx context.Context, a *app, spec *job.Spe
 	if f.repair {
 		request.Kind = task.Repair
 	}
-	err = f.cluster.dispatch(ctx, a, request, func(r *remote) (err error) {
+	r := &remote{app: a, spec: spec}
+	err = f.cluster.dispatch(ctx, r, request, func() (err error) {
 		end, err = r.showVerifying(ctx)
 		return err
 	})
 	return end, err
 }
 
-// dispatch gives show the run that does a request.
-func (f *callerFlags) dispatch(ctx context.Context, a *app, request task.Request, show func(*remote) error) (err error) {
+// dispatch gives r the run that does a request, and calls show.
+func (f *callerFlags) dispatch(ctx context.Context, r *remote, request task.Request, show func() error) (err error) {
+	a := r.app
 	request.Caller.LogLevel, request.Caller.Workers = a.console.Level(), f.workers
 	if request.Caller.Dir, err = os.Getwd(); err != nil {
 		return err
@@ -60,14 +65,13 @@ func (f *callerFlags) dispatch(ctx context.Context, a *app, request task.Request
 		return err
 	}
 	defer c.Close()
-	r := &remote{app: a, spec: request.Spec}
 	for name := runName(c, request); r.Run == nil; {
 		if r.Run, err = c.Attach(ctx, name); errors.Is(err, cluster.ErrNoRun) {
 			if r.Run, err = c.Start(ctx, name, request); err == nil {
 				a.log.Info("the run is " + name + "; it goes on if this command dies, and the same command attaches to it again")
 			}
 		} else if err == nil {
-			err = r.meet(ctx, request)
+			err = r.meet(ctx, request, f.detach || repeats(request))
 		}
 		if err != nil && !errors.Is(err, cluster.ErrRunning) {
 			return err
@@ -77,7 +81,7 @@ func (f *callerFlags) dispatch(ctx context.Context, a *app, request task.Request
 		_, err := fmt.Fprintln(a.stdout, r.Name)
 		return cmp.Or(err, errDetached)
 	}
-	return show(r)
+	return show()
 }
 
 var oddInName = regexp.MustCompile(`[^\pL\pN_.-]+`)
@@ -100,11 +104,14 @@ func runName(c *cluster.Client, r task.Request) string {
 }
 
 // meet attaches to the run that has the job's name or, as a local run would, takes over from it, and leaves none.
-func (r *remote) meet(ctx context.Context, request task.Request) error {
+// With anew, one that has ended will not do.
+func (r *remote) meet(ctx context.Context, request task.Request, anew bool) error {
 	began := r.Began().Local().Format(time.DateTime)
-	if r.Does(request) && (!r.Ended || !repeats(request)) {
+	if r.Does(request) && (!r.Ended || !anew) {
 		r.log.Info(fmt.Sprintf("attached to the run %s, which began at %s", r.Name, began))
-		r.again = true
+		if r.again = true; r.Ended {
+			r.log.Warn("that run has ended with no caller: this shows its result, and starts no other")
+		}
 		return nil
 	}
 	if !r.Ended {
@@ -156,18 +163,5 @@ func showVerdict(a *app, e *task.Ending, report *os.File) error {
 	if e.Error == task.ErrDiffers.Error() || e.Stopped && e.Error != "" {
 		return errReported
 	}
-	return failure(e)
-}
-
-func failure(e *task.Ending) error {
-	switch {
-	case e.Error == "":
-		return nil
-	case e.Faulty:
-		return usageError(errors.New(e.Error))
-	case e.Fenced:
-		return &rewordedError{e.Error, connector.ErrFenced}
-	default:
-		return errors.New(e.Error)
-	}
+	return e.Err()
 }

@@ -37,11 +37,15 @@ func (f *followFlags) apply(spec *job.Spec) error {
 }
 
 func (a *app) showFollowing(spec *job.Spec, totals func() []replicate.Totals) (stop func()) {
-	// Otherwise a closed pipe would kill the process, with no summary and no last save.
+	restore, hide := surviveBrokenPipe(), a.console.ShowFollowing(totals, spec.ReportInterval, spec.Prints() || spec.DryRun)
+	return func() { hide(); restore() }
+}
+
+// surviveBrokenPipe keeps a closed pipe from killing the process, with no summary and no last save.
+func surviveBrokenPipe() (restore func()) {
 	brokenPipe := make(chan os.Signal, 1)
 	signal.Notify(brokenPipe, syscall.SIGPIPE)
-	hide := a.console.ShowFollowing(totals, spec.ReportInterval, spec.Prints() || spec.DryRun)
-	return func() { hide(); signal.Stop(brokenPipe) }
+	return func() { signal.Stop(brokenPipe) }
 }
 
 const followFlagUsage = "with two URLs: the job is that of copy --follow"

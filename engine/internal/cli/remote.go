@@ -56,6 +56,7 @@ func unstarted(spec *job.Spec) (all []replicate.Totals) {
 // toEnd shows the run's log and output, and gives take each event. It stops the run when ctx ends, or when it cannot keep what that says.
 func (r *remote) toEnd(ctx context.Context, stdout io.Writer, take func(task.Event) error) (end *task.Ending, err error) {
 	staying := context.WithoutCancel(ctx)
+	defer surviveBrokenPipe()()
 	defer context.AfterFunc(ctx, func() {
 		r.log.Info("stopping the run; a second signal leaves it to end by itself")
 		if err := r.Tell(staying, task.Control{Stop: true}); err != nil {
@@ -85,45 +86,53 @@ func (r *remote) toEnd(ctx context.Context, stdout io.Writer, take func(task.Eve
 	return end, r.Collect(staying)
 }
 
-func (f *runFlags) showRun(ctx context.Context, r *remote, name string, result *console.Result) error {
+func (r *remote) metrics() metrics.Figures {
 	figures := metrics.Figures{Copies: r.copies}
 	if r.spec.Follows() {
 		figures.Pipelines = r.pipelines
 	}
-	return f.withOutputs(r.app, r.spec, name, figures, result, func(kept *dirty.File) error {
-		had, err := r.linesHad(kept.Path())
-		if err != nil {
-			return err
-		}
-		following := !slices.ContainsFunc(r.spec.Copies, func(c job.Copy) bool { return c.Follow == nil })
-		hide := r.showProgress(following)
-		end, err := r.toEnd(ctx, r.stdout, func(e task.Event) error {
-			switch line := xxh3.Hash128(e.Dirty); {
-			case e.Clear:
-				clear(had)
-				return kept.Clear()
-			case e.Dirty != nil && had[line] > 0:
-				had[line]--
-			case e.Dirty != nil:
+	return figures
+}
+
+func (r *remote) showRun(ctx context.Context, kept *dirty.File, result *console.Result) error {
+	had, err := r.linesHad(kept.Path())
+	if err != nil {
+		return err
+	}
+	var rows int64
+	following := !slices.ContainsFunc(r.spec.Copies, func(c job.Copy) bool { return c.Follow == nil })
+	hide := r.showProgress(following)
+	end, err := r.toEnd(ctx, r.stdout, func(e task.Event) error {
+		switch {
+		case e.Clear:
+			clear(had)
+			rows = 0
+			return kept.Clear()
+		case e.Dirty != nil:
+			line := xxh3.Hash128(e.Dirty)
+			if rows++; had[line] == 0 {
 				return kept.Keep(dirty.Row{Line: e.Dirty})
-			case e.End != nil:
-				return kept.Sync()
-			case !following && slices.ContainsFunc(r.pipelines(), func(p replicate.Totals) bool { return p.Phase != replicate.Starting }):
-				hide()
-				following, hide = true, r.showProgress(true)
 			}
-			return nil
-		})
-		if hide(); end == nil {
-			return err
-		} else if end.Result != nil {
-			*result = *end.Result
-		} else if last := r.figures.Load(); last != nil {
-			result.Ran, result.Totals, result.Pipelines = true, last.Copies, last.Pipelines
+			had[line]--
+		case e.End != nil:
+			return kept.Sync()
+		case !following && slices.ContainsFunc(r.pipelines(), func(p replicate.Totals) bool { return p.Phase != replicate.Starting }):
+			hide()
+			following, hide = true, r.showProgress(true)
 		}
-		result.Stopped = end.Stopped
-		return cmp.Or(failure(end), err)
+		return nil
 	})
+	if hide(); end == nil {
+		return err
+	} else if end.Result != nil {
+		*result = *end.Result
+	} else if last := r.figures.Load(); last != nil {
+		result.Ran, result.Totals, result.Pipelines = true, last.Copies, last.Pipelines
+	}
+	if result.Stopped = end.Stopped; rows < result.Dirty() && !r.spec.DryRun {
+		r.log.Warn(fmt.Sprintf("only %d of the %d dirty rows have come: the rest were found while Temporal was away, and are in `unsent` under their worker's --data", rows, result.Dirty()))
+	}
+	return cmp.Or(end.Err(), err)
 }
 
 func (r *remote) showProgress(following bool) (hide func()) {
@@ -161,7 +170,7 @@ func (r *remote) showVerifying(ctx context.Context) (*task.Ending, error) {
 	defer out.endProgress()
 	end, err := r.toEnd(ctx, out, func(task.Event) error { return nil })
 	if err == nil && end.Report == nil {
-		err = failure(end)
+		err = end.Err()
 	}
 	return end, err
 }

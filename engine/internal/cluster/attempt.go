@@ -22,11 +22,12 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
-// attempt is one try at a run, or at its survey, on this worker.
+// attempt is one try at an activity of a run, on this worker.
 type attempt struct {
 	*node
 	order  order
 	info   activity.Info
+	kind   string
 	outbox *outbox
 	// ctx ends when the task is to, for one of the causes below.
 	ctx  context.Context
@@ -42,8 +43,11 @@ type attempt struct {
 var (
 	errStopped  = errors.New("the run has been stopped")
 	errLeaving  = errors.New("its worker has been asked to stop")
+	errNoMail   = errors.New("the run's log and dirty rows cannot be kept in Temporal")
 	errReplaced = errors.New("Temporal has ended this attempt") //nolint:staticcheck // it is a name
 )
+
+const noTakeover = ", and no other can take over a run that has printed rows, written them without keeping progress, or begun to publish files or to repair: see what is there, and start it again"
 
 const (
 	// grace is how long a task has to end by itself.
@@ -52,18 +56,22 @@ const (
 	aloneAfter, mostSetbacks = 4, 10
 )
 
-// own is the activity of a run's owner and, with no generation, that of a survey.
-func (n *node) own(ctx context.Context, o order, generation int64) (outcome, error) {
-	if n.full() {
+// attempt is the activity of a run's owner, and those of a survey and a fence.
+func (n *node) attempt(ctx context.Context, o order, generation int64) (outcome, error) {
+	kind := activity.GetInfo(ctx).ActivityType.Name
+	if !n.takeSeat(kind == ownActivity) {
 		return outcome{}, temporal.NewApplicationErrorWithOptions("the worker is at its --max-tasks", "full", temporal.ApplicationErrorOptions{NextRetryDelay: time.Second})
 	}
-	a := &attempt{node: n, order: o, info: activity.GetInfo(ctx)}
+	defer n.leaveSeat()
+	a := &attempt{node: n, order: o, info: activity.GetInfo(ctx), kind: kind}
 	if activity.HasHeartbeatDetails(ctx) {
 		if err := activity.GetHeartbeatDetails(ctx, &a.pulse); err != nil {
 			return outcome{Error: fmt.Sprintf("%v (%v)", errLater, err), Failed: true}, nil
 		}
 	}
-	a.outbox = newOutbox(n.writeTape(o.tape(mailTape)), filepath.Join(n.dirs.unsent, fmt.Sprintf("%s-%d.dirty.jsonl", path.Base(o.Shelf), a.info.Attempt)))
+	mail := n.writeTape(o.tape(mailTape))
+	mail.rank = a.info.Attempt
+	a.outbox = newOutbox(mail, filepath.Join(n.dirs.unsent, fmt.Sprintf("%s-%d.dirty.jsonl", path.Base(o.Shelf), a.info.Attempt)))
 	// The SDK's context is not ours: it may end over an outage, which the run is to outlast.
 	a.ctx, a.stop = context.WithCancelCause(context.Background())
 	defer a.stop(nil)
@@ -72,7 +80,7 @@ func (n *node) own(ctx context.Context, o order, generation int64) (outcome, err
 	defer serving.Wait()
 	alive, end := context.WithCancel(n.lasting)
 	defer end()
-	serving.Go(func() { a.stop(a.outbox.run(alive)) })
+	serving.Go(func() { a.stop(fmt.Errorf("%w: %w", errNoMail, a.outbox.run(alive))) })
 	serving.Go(func() {
 		for pause.For(alive, min(task.Beat, o.HeartbeatTimeout/4)) == nil {
 			_ = a.beat(alive) // it has acted on what matters
@@ -123,27 +131,30 @@ func (a *attempt) perform(alive context.Context, before pulse, generation int64)
 	if err := cmp.Or(persist(a.ctx, a.beat), a.ctx.Err()); err != nil {
 		return failed(err)
 	} else if before.Final {
-		return failed(fmt.Errorf("the worker %s was lost after it had printed rows, written them without keeping progress, or begun to publish files, and another would repeat them: see what is there, and start the job again", before.Worker))
+		return failed(fmt.Errorf("the worker %s was lost%s", before.Worker, noTakeover))
 	}
 	r, err := a.request(a.ctx, a.order)
 	if err != nil {
 		return failed(err)
 	}
 	r.Post = &task.Post{Shelf: a.order.Shelf, Patience: a.order.HeartbeatTimeout, Alone: before.Setbacks >= aloneAfter, Began: a.order.Began}
-	if generation == 0 {
-		r.Kind = task.Survey
-	} else {
+	switch a.kind {
+	case surveyActivity:
+		r.Kind, r.Once = task.Survey, false
+	case fenceActivity: // later than every attempt of this run, and earlier than any other run
+		r.Kind, r.Once, r.Post.Token = task.Fence, false, &connector.Token{Generation: generation, Attempt: 1 << 48}
+	default:
 		// Two runs that take a generation at the same moment still differ in the low bits.
 		attempt := int64(a.info.Attempt)<<16 | int64(crc32.ChecksumIEEE([]byte(a.order.Shelf))&0xffff)
 		r.Post.Token, r.Post.Modules, r.Post.Before = &connector.Token{Generation: generation, Attempt: attempt}, a.order.Modules, before.Figures
-		a.announce(before)
+		a.announce(before, r)
 	}
 	words := a.readTape(a.order.tape(wordsTape))
 	var told []task.Control
 	if err := a.hear(a.ctx, words, func(word task.Control) { r.Rates, told = *cmp.Or(word.Rates, &r.Rates), append(told, word) }); err != nil {
 		return failed(err)
 	}
-	if r.Once && generation != 0 {
+	if r.Once {
 		if err := a.finalise(); err != nil {
 			return failed(err)
 		}
@@ -164,10 +175,12 @@ func (a *attempt) perform(alive context.Context, before pulse, generation int64)
 	return a.relay(p, r), &r
 }
 
-func (a *attempt) announce(before pulse) {
+func (a *attempt) announce(before pulse, r task.Request) {
 	a.log.Info(fmt.Sprintf("takes the run %s, attempt %d", a.name(), a.info.Attempt))
 	if before.Worker == "" {
 		a.note("info", "the worker "+a.card.Name+" has the run")
+	} else if r.Kind != task.Run || r.Spec.DryRun {
+		a.note("warn", fmt.Sprintf("the worker %s takes over from %s, and starts again, so lines of output may come twice", a.card.Name, before.Worker))
 	} else {
 		a.note("info", fmt.Sprintf("the worker %s takes over from %s, and goes on from what is committed", a.card.Name, before.Worker))
 	}
@@ -175,117 +188,50 @@ func (a *attempt) announce(before pulse) {
 
 func (a *attempt) name() string { return path.Base(a.info.WorkflowExecution.ID) }
 
-func (a *attempt) hear(ctx context.Context, words *tapeReader, heard func(task.Control)) error {
-	return words.lines(ctx, func(_ string, line []byte) error {
-		var word task.Control
-		err := json.Unmarshal(line, &word)
-		heard(word)
-		return err
-	})
-}
-
-// steer passes on the caller's words, and the attempt's end.
-func (a *attempt) steer(ctx context.Context, p *process, r task.Request, words *tapeReader) {
-	// The command line has no word but to stop.
-	for r.Caller == nil && pause.For(a.ctx, task.Beat) == nil && ctx.Err() == nil {
-		limited, cancel := context.WithTimeout(ctx, time.Second)
-		_ = a.hear(limited, words, p.Tell) // the next round goes on from there
-		cancel()
-	}
-	select {
-	case <-a.ctx.Done():
-		if p.Tell(task.Control{Stop: true}); pause.For(ctx, grace) == nil {
-			p.Kill()
-		}
-	case <-ctx.Done():
-	}
-}
-
-// relay passes the task's events on, and returns its last.
-func (a *attempt) relay(p *process, r task.Request) task.Ending {
-	var failure error
-	for e := range p.Events {
-		switch {
-		case e.End != nil && failure == nil:
-			return *e.End
-		case failure != nil:
-		case e.Load != nil:
-			a.weigh(p, *e.Load)
-		case e.Figures != nil:
-			a.change(func(p *pulse) { p.Figures = e.Figures })
-		case e.Final || e.Output != nil && r.Kind == task.Run && !r.Spec.DryRun:
-			if failure = a.finalise(); failure == nil && e.Output != nil {
-				a.outbox.add(e)
-			}
-		case !e.Sync:
-			a.outbox.add(e)
-		}
-		if e.Sync && failure == nil {
-			if failure = a.outbox.sync(a.lasting); failure == nil {
-				p.Tell(task.Control{Synced: true})
-			}
-		}
-		if failure != nil {
-			p.Kill()
-		}
-	}
-	return task.Ending{Error: failure.Error(), Stopped: a.ctx.Err() != nil}
-}
-
-// finalise returns once any later attempt would know that it must not start.
-func (a *attempt) finalise() error {
-	if a.final {
-		return nil
-	}
-	a.change(func(p *pulse) { p.Final = true })
-	err := persist(a.ctx, a.beat)
-	a.final = err == nil
-	return err
-}
-
-// conclude ends the run, or has Temporal give it to another attempt.
+// conclude ends the activity, or has Temporal give it to another attempt.
 func (a *attempt) conclude(alive context.Context, e task.Ending, r *task.Request) (outcome, error) {
-	cause, now := context.Cause(a.ctx), a.change(func(*pulse) {})
-	// A server that has never answered this process may only be down, if it has answered an earlier one.
-	setback := e.Lost || e.Unanswered && r != nil && r.Post.Before != nil
-	var again error
-	switch {
-	case e.Error == "" && (r.Kind != task.Run || !endless(r.Spec)): // it has finished, whatever it was told
-	case e.Stopped && !errors.Is(cause, errStopped) && (!now.Final || errors.Is(cause, errReplaced)):
-		again = temporal.NewApplicationError(cause.Error(), "handover")
-	case e.Stopped && !errors.Is(cause, errStopped):
-		e.Error, e.Stopped = fmt.Sprintf("%v, and another would repeat the rows that it has printed or kept no progress of, or the files that it has published", cause), false
-	case setback && !e.Stopped && !now.Final && (endless(r.Spec) || now.Setbacks < mostSetbacks):
-		a.change(func(p *pulse) { p.Setbacks++ })
-		a.note("warn", e.Error+"; the run goes on from what is committed")
-		again = temporal.NewApplicationErrorWithOptions("a worker or a server is lost", "setback", temporal.ApplicationErrorOptions{NextRetryDelay: min(10*time.Millisecond<<min(now.Setbacks, 10), 5*time.Second)})
-	}
+	again := a.judge(&e, r)
 	end := outcome{Writer: a.outbox.tape.name, Failed: e.Error != "", Stopped: e.Stopped && e.Error != ""}
-	if again == nil && r != nil && r.Kind == task.Survey && !end.Failed {
-		return end, json.Unmarshal(e.Value, &end.Generation)
-	} else if end.Last = again == nil; end.Last {
-		if now.Figures != nil {
-			a.outbox.add(task.Event{Figures: now.Figures})
+	if again == nil && a.kind == surveyActivity && !end.Failed {
+		err := json.Unmarshal(e.Value, &end.Generation)
+		return end, err
+	} else if end.Last = again == nil && a.kind != fenceActivity; end.Last {
+		if figures := a.change(func(*pulse) {}).Figures; figures != nil {
+			a.outbox.add(task.Event{Figures: figures})
 		}
 		a.outbox.add(task.Event{End: &e})
 	}
-	if err := a.outbox.flush(alive); err != nil && a.outbox.stranded() {
+	err := a.outbox.flush(alive)
+	if err != nil && a.outbox.stranded() {
 		a.log.Error(fmt.Sprintf("dirty rows of the run %s could not be sent to its caller, and are in %s", a.name(), a.outbox.spool))
-	} else if err != nil && again == nil {
-		again = err
 	}
-	if again != nil {
+	if err != nil && alive.Err() == nil { // another attempt would be refused too
+		return outcome{Error: fmt.Sprintf("%v: %v", errNoMail, err), Failed: true, Last: a.kind != fenceActivity}, nil
+	} else if again = cmp.Or(again, err); again != nil {
 		_ = a.beat(alive) // the next attempt does with the one before
-		a.log.Info(fmt.Sprintf("gives up the run %s: %s", a.name(), cmp.Or(errorText(cause), e.Error)))
+		a.log.Info(fmt.Sprintf("gives up the run %s: %v", a.name(), cmp.Or(context.Cause(a.ctx), errors.New(e.Error))))
 		return outcome{}, again
 	}
 	a.log.Info(fmt.Sprintf("has ended the run %s", a.name()))
 	return end, nil
 }
 
-func errorText(err error) string {
-	if err == nil {
-		return ""
+// judge returns why another attempt is to follow, or nil.
+func (a *attempt) judge(e *task.Ending, r *task.Request) error {
+	cause, now := context.Cause(a.ctx), a.change(func(*pulse) {})
+	// A server that has never answered this process may only be down, if it has answered an earlier one.
+	waits := e.Lost || e.Unanswered && r.Post.Before != nil
+	switch {
+	case e.Error == "" && (r.Kind != task.Run || !endless(r.Spec)): // it has finished, whatever it was told
+	case e.Stopped && errors.Is(cause, errStopped):
+	case e.Stopped && (!now.Final || errors.Is(cause, errReplaced)):
+		return temporal.NewApplicationError(cause.Error(), "handover")
+	case e.Stopped:
+		e.Error, e.Stopped = cause.Error()+noTakeover, false
+	case !now.Final && (waits && endless(r.Spec) || (waits || e.Crashed) && now.Setbacks < mostSetbacks):
+		a.change(func(p *pulse) { p.Setbacks++ })
+		a.note("warn", e.Error+"; trying again")
+		return temporal.NewApplicationErrorWithOptions("a process or a server is lost", "setback", temporal.ApplicationErrorOptions{NextRetryDelay: min(10*time.Millisecond<<min(now.Setbacks, 10), 5*time.Second)})
 	}
-	return err.Error()
+	return nil
 }

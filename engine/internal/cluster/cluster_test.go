@@ -109,18 +109,15 @@ func TestALaterRequestIsRefused(t *testing.T) {
 
 // Two writers take turns across volumes, with lines of every size, and a reader keeps up with them.
 func TestATapeKeepsEachWritersLines(t *testing.T) {
-	server := must(testdb.StartTemporal())
-	defer server.Close()
-	c := must(Dial(t.Context(), Config{Address: server.Addr(), KeyFile: testKey}, slog.New(slog.DiscardHandler)))
-	defer c.Close()
+	c := dialTest(t)
 	writers, reader := []*tapeWriter{c.writeTape("t"), c.writeTape("t")}, c.readTape("t")
 	want, got := map[string][]byte{}, map[string][]byte{}
 	read := func(r *tapeReader) {
-		must(0, r.lines(t.Context(), func(writer string, line []byte) error {
+		must(0, r.lines(t.Context(), func(p piece, line []byte) error {
 			if !json.Valid(line) {
 				t.Fatalf("a line of %d bytes is torn", len(line))
 			}
-			got[writer] = append(got[writer], line...)
+			got[p.Writer] = append(got[p.Writer], line...)
 			return nil
 		}))
 	}
@@ -155,4 +152,35 @@ func TestATapeKeepsEachWritersLines(t *testing.T) {
 	if err := writers[0].write(t.Context(), []byte("1\n")); reader.volume < 4 || !errors.Is(err, errTapeClosed) {
 		t.Errorf("it has %d volumes, and a late write gives %v", reader.volume+1, err)
 	}
+}
+
+func TestAnAttemptThatWakesClearsNoDirtyRows(t *testing.T) {
+	c := dialTest(t)
+	o := order{Shelf: "woken"}
+	for _, said := range []struct {
+		attempt int32
+		event   task.Event
+	}{{1, task.Event{Dirty: []byte("a")}}, {3, task.Event{Clear: true}}, {3, task.Event{Dirty: []byte("b")}}, {2, task.Event{Clear: true}}, {2, task.Event{Dirty: []byte("c")}}} {
+		w := c.writeTape(o.tape(mailTape))
+		w.rank = said.attempt
+		must(0, w.write(t.Context(), append(must(json.Marshal(said.event)), '\n')))
+	}
+	var file []byte
+	must(0, (&Run{client: c, order: o, Name: "woken"}).Watch(t.Context(), 0, func(e task.Event) error {
+		if file = append(file, e.Dirty...); e.Clear {
+			file = nil
+		}
+		return nil
+	}))
+	if string(file) != "bc" {
+		t.Errorf("the dirty file has %q", file)
+	}
+}
+
+func dialTest(t *testing.T) *Client {
+	server := must(testdb.StartTemporal())
+	t.Cleanup(func() { _ = server.Close() })
+	c := must(Dial(t.Context(), Config{Address: server.Addr(), KeyFile: testKey}, slog.New(slog.DiscardHandler)))
+	t.Cleanup(c.Close)
+	return c
 }

@@ -50,6 +50,8 @@ type node struct {
 	mu        sync.Mutex
 	processes map[*process]bool
 	peers     []peer.Card
+	// seats counts its tasks, from before they have a process.
+	seats int
 	// rows and bytes count what its processes have put through.
 	rows, bytes int64
 }
@@ -162,7 +164,7 @@ func (n *node) poll(fatal func(error)) (pollers []worker.Worker, err error) {
 			register(w)
 		}
 		for name, function := range map[string]any{
-			surveyActivity: n.own, ownActivity: n.own, tidyActivity: n.tidy, presenceActivity: func() error { return activity.ErrResultPending },
+			surveyActivity: n.attempt, ownActivity: n.attempt, fenceActivity: n.attempt, tidyActivity: n.tidy, presenceActivity: func() error { return activity.ErrResultPending },
 		} {
 			w.RegisterActivityWithOptions(function, activity.RegisterOptions{Name: name})
 		}

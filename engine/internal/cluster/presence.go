@@ -22,7 +22,7 @@ func (n *node) attend() {
 			card.RowsPerSecond, card.BytesPerSecond = float64(n.rows-rows)/seconds, float64(n.bytes-bytes)/seconds
 			rows, bytes, since = n.rows, n.bytes, time.Now()
 		}
-		card.Tasks, card.MemoryBytes = len(n.processes), 0
+		card.Tasks, card.MemoryBytes = n.seats, 0
 		for p := range n.processes {
 			card.MemoryBytes += p.load.MemoryBytes
 		}

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -30,7 +29,7 @@ func (n *node) start(ctx context.Context, r task.Request) (*process, error) {
 	if err := n.fetchModules(ctx, n.dirs.modules, post.Shelf, post.Modules); err != nil {
 		return nil, err
 	}
-	p := &process{paced: r.Kind != task.Survey && post.Role != task.Link}
+	p := &process{paced: r.Kind != task.Survey && r.Kind != task.Fence && post.Role != task.Link}
 	if p.paced && (post.Role != task.Hand || len(r.Spec.Sites()) > 0) {
 		limited, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
@@ -82,11 +81,21 @@ func (n *node) weigh(p *process, now task.Load) {
 	n.rows, n.bytes, p.load = n.rows+now.Rows-p.load.Rows, n.bytes+now.Bytes-p.load.Bytes, now
 }
 
-// full reports whether it should take no more.
-func (n *node) full() bool {
+// takeSeat refuses only a task that counts against --max-tasks. The others are short, or two full sites could wait for each other.
+func (n *node) takeSeat(counts bool) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return len(n.processes) >= n.options.MaxTasks
+	if counts && n.seats >= n.options.MaxTasks {
+		return false
+	}
+	n.seats++
+	return true
+}
+
+func (n *node) leaveSeat() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.seats--
 }
 
 // accept serves other workers until the listener is closed.
@@ -118,16 +127,18 @@ func (n *node) assist(conn net.Conn) error {
 	if err != nil {
 		return err
 	}
-	var r task.Request
-	if err := decodeRequest(call.Body, &r); err != nil {
+	r, err := n.admit(call)
+	if err != nil {
 		return errors.Join(err, call.Answer(err))
 	}
+	defer n.leaveSeat()
 	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return errors.Join(err, call.Answer(err))
 	}
 	defer socket.Close()
-	p, err := n.admit(call, r, socket.Addr().String())
+	r.Post.Socket, r.Post.Ticket = socket.Addr().String(), rand.Text()
+	p, err := n.start(n.leaving, r)
 	if err != nil {
 		return errors.Join(err, call.Answer(err))
 	}
@@ -150,17 +161,18 @@ func (n *node) assist(conn net.Conn) error {
 	return nil
 }
 
-func (n *node) admit(call peer.Call, r task.Request, socket string) (*process, error) {
-	switch post := cmp.Or(r.Post, &task.Post{}); {
-	case post.Role == task.Owner || r.Spec == nil:
-		return nil, errors.New("only Temporal gives a worker a run")
-	case call.Far == (post.Role == task.Hand):
-		return nil, errors.New("a hand is for its own site, and rows cross sites only for a certificate")
-	case post.Role == task.Hand && n.full(): // without the others, two full sites could wait for each other
-		return nil, errors.New("it is at its --max-tasks")
+// admit takes a seat, unless it fails.
+func (n *node) admit(call peer.Call) (r task.Request, err error) {
+	switch err = decodeRequest(call.Body, &r); {
+	case err != nil:
+	case r.Post == nil || r.Post.Role == task.Owner || r.Spec == nil:
+		err = errors.New("only Temporal gives a worker a run")
+	case call.Far == (r.Post.Role == task.Hand):
+		err = errors.New("a hand is for its own site, and rows cross sites only for a certificate")
+	case !n.takeSeat(r.Post.Role == task.Hand):
+		err = errors.New("it is at its --max-tasks")
 	}
-	r.Post.Socket, r.Post.Ticket = socket, rand.Text()
-	return n.start(n.leaving, r)
+	return r, err
 }
 
 // carry waits for the process, which alone knows the ticket, and ends when either side does.

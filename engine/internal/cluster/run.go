@@ -131,7 +131,7 @@ func (c *Client) request(ctx context.Context, o order) (r task.Request, err erro
 	if o.Version > orderVersion {
 		return r, errLater
 	}
-	if err := c.readTape(o.tape(requestTape)).lines(ctx, func(_ string, line []byte) error { return decodeRequest(line, &r) }); err != nil {
+	if err := c.readTape(o.tape(requestTape)).lines(ctx, func(_ piece, line []byte) error { return decodeRequest(line, &r) }); err != nil {
 		return r, err
 	} else if r.Spec == nil {
 		return r, errors.New("the run's job is gone from Temporal: start it again")

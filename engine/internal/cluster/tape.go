@@ -30,7 +30,9 @@ const (
 type piece struct {
 	Writer string
 	Number int
-	Data   []byte
+	// Rank is its writer's.
+	Rank int32
+	Data []byte
 }
 
 func volumeID(tape string, n int) string { return fmt.Sprint(tape, "/", n) }
@@ -48,6 +50,8 @@ func (c *Client) measure(ctx context.Context, tape string, volume int) (events, 
 type tapeWriter struct {
 	*Client
 	tape, name string
+	// rank orders the writers that take over from each other.
+	rank int32
 	// next is the number of its next piece.
 	volume, next int
 	// events and size are the volume's, as far as it knows.
@@ -59,12 +63,12 @@ func (c *Client) writeTape(tape string) *tapeWriter {
 }
 
 // errTapeClosed says that the run has been collected.
-var errTapeClosed = errors.New("the run has ended")
+var errTapeClosed = errors.New("a workflow of the type " + tapeType + " has been closed")
 
 // write waits out any outage. After an error the writer is of no more use.
 func (w *tapeWriter) write(ctx context.Context, data []byte) error {
 	for some := range slices.Chunk(data, pieceBytes) {
-		input, err := w.values.ToPayloads(piece{w.name, w.next, some})
+		input, err := w.values.ToPayloads(piece{w.name, w.next, w.rank, some})
 		if err == nil {
 			err = persist(ctx, func(ctx context.Context) error { return w.put(ctx, input) })
 		}
@@ -183,8 +187,8 @@ func (r *tapeReader) turnPage(ctx context.Context, yield func(piece) error) erro
 	return nil
 }
 
-// lines gives each that is new and whole, with its writer.
-func (r *tapeReader) lines(ctx context.Context, yield func(writer string, line []byte) error) error {
+// lines gives each that is new and whole, with the piece that ends it.
+func (r *tapeReader) lines(ctx context.Context, yield func(p piece, line []byte) error) error {
 	return r.pieces(ctx, func(p piece) error {
 		w := r.writers[p.Writer]
 		whole := len(w.data) + bytes.LastIndexByte(p.Data, '\n') + 1
@@ -194,7 +198,7 @@ func (r *tapeReader) lines(ctx context.Context, yield func(writer string, line [
 		lines := w.data[:whole]
 		w.data = slices.Clone(w.data[whole:])
 		for line := range bytes.Lines(lines) {
-			if err := yield(p.Writer, line); err != nil {
+			if err := yield(p, line); err != nil {
 				return err
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/millrace-sync/millrace/engine/internal/pause"
+	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
 
@@ -39,6 +40,8 @@ type watcher struct {
 	endings map[string]*task.Ending
 	last    map[string]*task.Figures
 	pulse   pulse
+	// kept is the latest attempt that has sent a dirty row.
+	kept int32
 	// read is when it last looked for mail, idle since when no worker has had the run, and shown when it last gave figures.
 	read, idle, shown time.Time
 	// why is what the run waits for, as of explained.
@@ -89,7 +92,7 @@ func (w *watcher) look(ctx context.Context, d *workflowservice.DescribeWorkflowE
 		if a.GetState() != enums.PENDING_ACTIVITY_STATE_SCHEDULED {
 			w.idle, w.why = time.Now(), ""
 		}
-		if a.GetHeartbeatDetails() != nil {
+		if a.GetHeartbeatDetails() != nil && a.GetActivityType().GetName() == ownActivity {
 			w.pulse = pulse{}
 			if err := w.client.values.FromPayloads(a.GetHeartbeatDetails(), &w.pulse); err != nil {
 				return nil, err
@@ -105,7 +108,7 @@ func (w *watcher) look(ctx context.Context, d *workflowservice.DescribeWorkflowE
 		if end := w.unrecorded(ctx); end != nil {
 			return end, nil
 		} else if w.explain(ctx, d); d.GetWorkflowExtendedInfo().GetCancelRequested() && w.why != "" {
-			return &outcome{Error: "it was stopped while no worker had it", Stopped: true}, nil
+			return &outcome{Error: "it was stopped while no worker had it", Stopped: true, Unfenced: true}, nil
 		}
 	}
 	figures := *cmp.Or(w.pulse.Figures, &task.Figures{})
@@ -169,8 +172,9 @@ func (w *watcher) explain(ctx context.Context, d *workflowservice.DescribeWorkfl
 
 func (w *watcher) readMail(ctx context.Context) error {
 	w.read = time.Now()
-	return w.mail.lines(ctx, func(writer string, line []byte) error {
+	return w.mail.lines(ctx, func(p piece, line []byte) error {
 		var e task.Event
+		writer := p.Writer
 		switch err := json.Unmarshal(line, &e); {
 		case err != nil:
 			return fmt.Errorf("read the run's mail: %w", err)
@@ -178,10 +182,14 @@ func (w *watcher) readMail(ctx context.Context) error {
 			w.last[writer] = e.Figures
 		case e.End != nil:
 			w.endings[writer] = e.End
-		case w.skip > 0:
-			w.skip--
+		case e.Clear && p.Rank < w.kept: // an attempt that was replaced has woken
 		default:
-			return w.yield(e)
+			if e.Dirty != nil {
+				w.kept = max(w.kept, p.Rank)
+			}
+			if w.skip--; w.skip < 0 {
+				return w.yield(e)
+			}
 		}
 		return nil
 	})
@@ -191,6 +199,12 @@ func (w *watcher) readMail(ctx context.Context) error {
 func (w *watcher) end(ctx context.Context, o outcome) error {
 	if err := w.readMail(ctx); err != nil {
 		return err
+	}
+	if o.Unfenced && w.pulse.Worker != "" {
+		warning := "the worker " + w.pulse.Worker + " has not confirmed the stop. If it is only cut off, it may write until it reaches Temporal again, or until the job next runs"
+		if err := w.yield(task.Event{Log: &model.LogLine{Time: time.Now().UTC(), Level: "warn", Message: warning}}); err != nil {
+			return err
+		}
 	}
 	if figures := cmp.Or(w.last[o.Writer], w.pulse.Figures); figures != nil {
 		if err := w.yield(task.Event{Figures: figures}); err != nil {

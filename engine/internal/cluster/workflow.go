@@ -15,7 +15,7 @@ import (
 const (
 	runType, presenceType                     = "millrace.run", "millrace.worker"
 	surveyActivity, ownActivity, tidyActivity = "millrace.survey", "millrace.own", "millrace.tidy"
-	presenceActivity                          = "millrace.presence"
+	fenceActivity, presenceActivity           = "millrace.fence", "millrace.presence"
 	collectedSignal                           = "collected"
 	// orderMemo has a run's order, and endingMemo its outcome once it has one.
 	orderMemo, endingMemo = "order", "ending"
@@ -51,6 +51,8 @@ type outcome struct {
 	Writer, Error string
 	Failed        bool
 	Stopped       bool
+	// Unfenced says that it was stopped with no answer from its owner, which may then go on writing.
+	Unfenced bool
 	// Last says that the run has ended with it.
 	Last bool
 	// Generation is what a survey has found.
@@ -93,12 +95,25 @@ func work(ctx workflow.Context, o order) outcome {
 		}
 		highest = max(highest, found.Generation)
 	}
-	return perform(ctx, o, o.Queue, ownActivity, highest+1)
+	end := perform(ctx, o, o.Queue, ownActivity, highest+1)
+	if !end.Stopped || end.Last {
+		return end
+	}
+	// Its owner may only be cut off, and no later attempt will come to fence it.
+	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	for _, queue := range o.Surveys {
+		end.Unfenced = perform(ctx, o, queue, fenceActivity, highest+1).Failed || end.Unfenced
+	}
+	return end
 }
 
 func perform(ctx workflow.Context, o order, queue, activity string, generation int64) (end outcome) {
+	limit := forever
+	if activity == fenceActivity {
+		limit = 3*o.HeartbeatTimeout + callTime
+	}
 	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
-		TaskQueue: queue, StartToCloseTimeout: forever, HeartbeatTimeout: o.HeartbeatTimeout, WaitForCancellation: true, DisableEagerExecution: true,
+		TaskQueue: queue, ScheduleToCloseTimeout: limit, HeartbeatTimeout: o.HeartbeatTimeout, WaitForCancellation: true, DisableEagerExecution: true,
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 10 * time.Millisecond, BackoffCoefficient: 1},
 	})
 	if err := workflow.ExecuteActivity(ctx, activity, o, generation).Get(ctx, &end); ctx.Err() != nil && err != nil {

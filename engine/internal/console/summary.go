@@ -53,6 +53,9 @@ func (r Result) all() bulk.Totals {
 	return t
 }
 
+// Dirty counts the rows and changes that the run has kept.
+func (r Result) Dirty() int64 { return r.all().Dirty }
+
 func (r Result) finishedBefore() bool {
 	return r.Ran && r.Err == nil && len(r.Pipelines) == 0 && r.Totals.FinishedBefore == r.Copies
 }

@@ -61,7 +61,8 @@ func TestWorkersShareACopyAndItsLimits(t *testing.T) {
 	for _, to := range append(testdb.Flavors(), testdb.Postgres) {
 		s := newSpreadCopy(t, to, "(id INT, v VARCHAR(40), CHECK (id % 500 <> 0))")
 		// Each worker meets no more than 11 of the 12.
-		c.call("run", s.job, "--error-records", "11", "--records-per-second", "6000").wait().exits(1).says("more dirty rows than the error limit of 11", "Progress is kept")
+		over := c.call("run", s.job, "--error-records", "11", "--records-per-second", "6000", "--summary", "datax").wait().exits(1).says("more dirty rows than the error limit of 11", "Progress is kept")
+		ct.Equal(t, "DataX's code for the limit", strings.Contains(over.stdout, "Framework-14"), true)
 
 		s.target.Run("DELETE FROM t")
 		start, p := time.Now(), c.call("run", s.job, "--restart", "--error-records", "12", "--records-per-second", "4000")
@@ -143,10 +144,13 @@ func TestACopyOutlastsItsWorkers(t *testing.T) {
 
 func TestARunOutlastsItsCaller(t *testing.T) {
 	t.Parallel()
-	c, s := newCluster(t, "a"), newSpreadCopy(t, testdb.MariaDB, "(id INT, v VARCHAR(40), CHECK (id % 100 <> 0))")
+	c, s := newCluster(t), newSpreadCopy(t, testdb.MariaDB, "(id INT, v VARCHAR(40), CHECK (id % 100 <> 0))")
+	c.worker("a", "--max-tasks", "1")
 	dirty := filepath.Join(t.TempDir(), "dirty.jsonl")
 	args := []string{"run", s.job, "--records-per-second", "2000", "--error-records", "60", "--report", "report.json", "--dirty", dirty}
 	start := func() *followProcess { return startProcess(t, c.command(args...)) }
+	startProcess(t, c.command("run", s.job, "--dirty", "absent/dirty.jsonl")).wait().exits(2)
+	ct.Equal(t, "a wrong call has started a run", strings.Contains(c.list(), "job-"), false)
 	p := start()
 	p.awaitIn(func() string { text, _ := os.ReadFile(dirty); return string(text) }, "secret row")
 	p.kill()
@@ -168,7 +172,10 @@ func TestARunOutlastsItsCaller(t *testing.T) {
 	s.target.Run("DELETE FROM t")
 	name := strings.TrimSpace(startProcess(t, c.command("run", s.job, "--restart", "--records-per-second", "100", "--error-records", "60", "--detach")).wait().exits(0).stdout)
 	c.workers["a"].awaitMore(s.target, "t", 1)
+	queued := c.call("run", helloJob(t))
+	queued.awaitText("stderr", "--max-tasks")
 	startProcess(t, c.command("attach", name, "--stop")).wait().exits(1).says("Stopped after")
+	queued.wait().wrote(2, 0)
 	startProcess(t, c.command("attach", name)).wait().exits(2).says("no such run")
 }
 
@@ -235,7 +242,7 @@ func TestFilesAndOutputOnACluster(t *testing.T) {
 	p = c.call("run", savedJob(t, "print.json", jsonOf(printing)), "--records-per-second", "100")
 	p.awaitText("stdout", "secret row")
 	c.workers[c.owner(p)].stop()
-	p.wait().exits(1).says("would repeat the rows that it has printed")
+	p.wait().exits(1).says("no other can take over")
 }
 
 var keepHistories = flag.String("keep-histories", "", "add the histories of TestHistories to those that the cluster package replays, under this `prefix`")
@@ -268,11 +275,16 @@ func TestHistories(t *testing.T) {
 	p = c.call("run", named("stopped", s.source.URL(), s.target.URL()), "--records-per-second", "10")
 	c.owner(p)
 	p.stop().exits(1).says("Stopped after")
+	p = c.call("run", named("fenced", s.source.URL(), s.target.URL()), "--records-per-second", "10")
+	killed := c.owner(p)
+	c.worker("c")
+	c.workers[killed].kill()
+	p.stop().exits(1).says("Stopped after")
 	p = c.call("run", named("running", s.source.URL(), s.target.URL()), "--records-per-second", "10")
 	c.owner(p)
 
 	runs, workers := ct.Must(server.Histories(t.Context(), "millrace.run")), ct.Must(server.Histories(t.Context(), "millrace.worker"))
-	if len(runs) != 5 {
+	if len(runs) != 6 {
 		t.Errorf("there are %d runs", len(runs))
 	}
 	for _, h := range append(runs, workers...) {

@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -77,22 +76,36 @@ func TestATaskThatWakesWritesNothing(t *testing.T) {
 	f.source.Run("INSERT INTO t VALUES (2)")
 	p.awaitSame(f)
 
-	children, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", c.workers[frozen].cmd.Process.Pid))
-	var task int
-	for _, path := range children {
-		text, _ := os.ReadFile(path)
-		_, _ = fmt.Sscan(string(text), &task)
-	}
-	if task == 0 {
-		t.Fatal("the frozen worker has no task")
-	}
+	task := c.workers[frozen].task()
 	succeeds(t, syscall.Kill(task, syscall.SIGCONT))
-	p.awaitIn(func() string { text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", task)); return string(text) }, "zombie")
+	p.awaitIn(stateOf(task), "zombie")
 	f.source.Run("INSERT INTO t VALUES (3)")
 	p.awaitSame(f)
 	c.workers[frozen].signalGroup(syscall.SIGCONT)
 	p.stop().exits(0)
 	f.target.Expect("SELECT n FROM t ORDER BY n", "1", "2", "3")
+}
+
+func TestARunOutlastsItsTask(t *testing.T) {
+	t.Parallel()
+	f := newFollowRig(t, servers.Get(t, testdb.MariaDB), "CREATE TABLE t (n INT); INSERT INTO t VALUES (0)", "tables: [t]")
+	c := newCluster(t, "a")
+	p := c.call("run", f.job())
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		p.awaitSame(f)
+		succeeds(t, syscall.Kill(c.workers["a"].task(), signal))
+		f.source.Run("INSERT INTO t VALUES (1)")
+	}
+	p.awaitSame(f)
+
+	// A task whose worker is cut off from Temporal hears of no stop, and must be fenced.
+	c.worker("b")
+	task := c.workers["a"].task()
+	succeeds(t, c.workers["a"].cmd.Process.Signal(syscall.SIGSTOP))
+	p.stop().says("Stopped after")
+	f.source.Run("INSERT INTO t VALUES (2)")
+	c.workers["b"].awaitIn(stateOf(task), "zombie")
+	f.target.Expect("SELECT n FROM t ORDER BY n", "0", "1", "1")
 }
 
 func TestAPipelineRunsOnWithoutTemporal(t *testing.T) {

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"fmt"
 	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -195,4 +196,29 @@ func (p *followProcess) awaitIn(text func() string, part string) {
 		}
 		return ""
 	})
+}
+
+// task returns the process id of a worker's only one.
+func (p *followProcess) task() (id int) {
+	p.t.Helper()
+	p.await(func() string {
+		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", p.cmd.Process.Pid))
+		var ids []string
+		for _, path := range lists {
+			text, _ := os.ReadFile(path)
+			ids = append(ids, strings.Fields(string(text))...)
+		}
+		if id, _ = strconv.Atoi(strings.Join(ids, " ")); id == 0 {
+			return fmt.Sprint("the worker's tasks are ", ids)
+		}
+		return ""
+	})
+	return id
+}
+
+func stateOf(process int) func() string {
+	return func() string {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process))
+		return string(text)
+	}
 }

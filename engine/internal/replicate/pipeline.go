@@ -76,6 +76,12 @@ type pipeline struct {
 // FollowID names the checkpoint of the pipeline with an id of [journal.JobIDs].
 func FollowID(id string) string { return id + "/follow" }
 
+// Claims are all the names that such a pipeline writes under, its checkpoint's first.
+func Claims(id string) []string {
+	p := pipeline{id: id}
+	return []string{p.followID(), p.snapshotID(), p.preparingID()}
+}
+
 func (p *pipeline) followID() string   { return FollowID(p.id) }
 func (p *pipeline) snapshotID() string { return p.id + "/snapshot" }
 

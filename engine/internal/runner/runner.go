@@ -4,11 +4,8 @@ package runner
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
-	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
-	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/console"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/replicate"
@@ -89,28 +86,3 @@ func (j Job) copy(ctx context.Context, keeper bulk.Keeper, watcher Watcher, resu
 type adding struct{ bulk.Keeper }
 
 func (adding) Clear() error { return nil }
-
-// Generation returns the highest that the job has in the targets of this process's pipelines.
-func Generation(ctx context.Context, spec *job.Spec, opts bulk.Options) (highest int64, err error) {
-	for i, id := range journal.JobIDs(spec) {
-		c := spec.Copies[i]
-		if !c.Writer.Database() || !opts.Board.Mine(c) {
-			continue
-		} else if c.Follow != nil {
-			id = replicate.FollowID(id)
-		}
-		target, err := bulk.NewLedger(c, opts.Env(spec, c.Follow))
-		if err != nil {
-			return 0, fmt.Errorf("writer: %w", err)
-		}
-		var generation int64
-		if fence, ok := target.(connector.Fence); ok {
-			generation, err = fence.Generation(ctx, id)
-		}
-		if _ = target.Close(); err != nil { // it has written nothing
-			return 0, err
-		}
-		highest = max(highest, generation)
-	}
-	return highest, nil
-}

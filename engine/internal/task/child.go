@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -25,13 +24,11 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/channel"
 	"github.com/millrace-sync/millrace/engine/internal/confine"
-	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/stdout"
 	"github.com/millrace-sync/millrace/engine/internal/dirty"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
 	"github.com/millrace-sync/millrace/engine/internal/runner"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
-	"github.com/millrace-sync/millrace/engine/internal/wire"
 )
 
 const childFlag = "--millrace-task"
@@ -288,10 +285,9 @@ func (c *child) work(ctx context.Context) (e Ending) {
 		e.Value, err = json.Marshal(value)
 	}
 	if err != nil {
-		e.Error, e.Faulty = c.reword(err.Error()), errors.As(err, new(faulty)) || errors.Is(err, plugin.ErrConfig)
-		e.Lost, e.Unanswered = errors.Is(err, wire.ErrLost) && !errors.Is(err, connector.ErrInterrupted), errors.Is(err, connector.ErrUnanswered)
+		e.fail(c.reword(err.Error()), err)
 	}
-	e.Stopped, e.Fenced = c.stopped(), errors.Is(err, connector.ErrFenced)
+	e.Stopped = c.stopped()
 	return e
 }
 
@@ -302,6 +298,8 @@ func (c *child) do(ctx context.Context, kind Kind, e *Ending) (value any, err er
 	switch kind {
 	case Survey:
 		value, err = runner.Generation(ctx, c.Spec, c.options)
+	case Fence:
+		err = runner.Fence(ctx, c.Spec, c.options)
 	case Run:
 		err = c.run(ctx, e)
 	case Verify, Repair:

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/console"
 	"github.com/millrace-sync/millrace/engine/internal/crew"
 	"github.com/millrace-sync/millrace/engine/internal/job"
@@ -87,26 +86,11 @@ func (c *child) lead(site string) error {
 			drain = nil
 			a.tell(Control{Drain: true})
 		case <-a.done:
-			return a.failure()
+			if a.ending == nil {
+				return fmt.Errorf("%s: %w", a.session.Peer, wire.ErrLost)
+			}
+			return a.ending.Err()
 		}
-	}
-}
-
-// failure is for once it is done.
-func (a *assistant) failure() error {
-	switch e := a.ending; {
-	case e == nil:
-		return fmt.Errorf("%s: %w", a.session.Peer, wire.ErrLost)
-	case e.Error == "":
-		return nil
-	case e.Faulty:
-		return faulty{errors.New(e.Error)}
-	case e.Lost:
-		return fmt.Errorf("%s%.0w", e.Error, wire.ErrLost)
-	case e.Unanswered:
-		return fmt.Errorf("%s%.0w", e.Error, connector.ErrUnanswered)
-	default:
-		return errors.New(e.Error)
 	}
 }
 

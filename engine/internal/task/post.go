@@ -123,7 +123,7 @@ func (c *child) takePost() {
 	if slices.ContainsFunc(c.Spec.Copies, func(c job.Copy) bool { return c.Writer.OnDisk() && !c.Writer.Database() }) {
 		c.options.AtStage = func(s bulk.Stage) {
 			if s == bulk.BeforeFinish {
-				c.sync(Event{Sync: true, Final: true})
+				c.final()
 			}
 		}
 	}
@@ -133,6 +133,13 @@ func (c *child) takePost() {
 			c.sayTo(c.parent, Event{Load: &Load{c.pace.rows.Load(), c.pace.bytes.Load(), memoryInUse() + plugins}})
 		}
 	}()
+}
+
+// final is for before what no token can fence. On a cluster, it returns only while the run is this attempt's, which it then stays.
+func (c *child) final() {
+	if c.Post != nil {
+		c.sync(Event{Sync: true, Final: true})
+	}
 }
 
 func (c *child) tellTraffic() {

@@ -66,7 +66,7 @@ func Start(ctx context.Context, r Request, scratch string) (*Process, error) {
 		_ = os.RemoveAll(dir) // or the next start of the server does
 		// Only its first line, since a trace may show values.
 		cause, _, _ := strings.Cut(string(complaint), "\n")
-		events <- Event{End: cmp.Or(end, &Ending{Error: strings.TrimSuffix(fmt.Sprintf("the process has ended unexpectedly: %v: %s", exit, cause), ": ")})}
+		events <- Event{End: cmp.Or(end, &Ending{Crashed: true, Error: strings.TrimSuffix(fmt.Sprintf("the process has ended unexpectedly: %v: %s", exit, cause), ": ")})}
 	}()
 	return p, nil
 }

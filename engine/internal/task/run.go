@@ -120,7 +120,7 @@ func (c *child) verifyOptions() verify.Options {
 	const listed = 100
 	return verify.Options{
 		Log: c.log, Stdout: c, MaxRows: cmp.Or(c.Caller, &Caller{MaxRows: listed}).MaxRows, Plugins: c.options.Plugins, Repair: c.Kind == Repair,
-		Throttle: c.throttle, Cluster: c.options.Cluster,
+		Throttle: c.throttle, Cluster: c.options.Cluster, Mending: c.final,
 	}
 }
 

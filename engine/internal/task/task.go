@@ -43,6 +43,8 @@ const (
 	Resend Kind = "resend"
 	// Survey gives the highest generation that the job has in the targets of this site.
 	Survey Kind = "survey"
+	// Fence claims those targets with its token, and does nothing more.
+	Fence Kind = "fence"
 )
 
 // Request is a task. A cluster stores it for as long as it runs, so its members, and those of a Spec, keep their names.
@@ -151,9 +153,10 @@ type Ending struct {
 	Error string
 	// Faulty says that the job itself is wrong.
 	Faulty bool
-	// Stopped says that it has ended because it was told to. Lost says that a worker was lost, and Unanswered that a server never answered.
-	// Fenced says that another run has taken over.
-	Stopped, Lost, Unanswered, Fenced bool `json:",omitempty"`
+	// Stopped says that it has ended because it was told to, and Crashed that its process gave no ending.
+	Stopped, Crashed bool `json:",omitempty"`
+	// These say what Error was about: a worker that was lost, a server that never answered, another run that has taken over, or the error limit.
+	Lost, Unanswered, Fenced, Limited bool `json:",omitempty"`
 	// Result is a run's, for a [Caller] to show. It has no Err.
 	Result        *console.Result `json:",omitempty"`
 	Summary       string

@@ -39,6 +39,8 @@ type Options struct {
 	// Plugins must stay open until Run returns.
 	Plugins *plugin.Host
 	Repair  bool
+	// Mending, if set, is called before a repair changes anything.
+	Mending func()
 	// Throttle, if set, holds it beside the job's own rates.
 	Throttle channel.Gate
 	// Cluster's Token and Board are of no use to it.
@@ -144,6 +146,9 @@ func (j *Job) Run(ctx context.Context) (result Result, err error) {
 	}()
 	if err := c.run(ctx, func(*table) bool { return true }); err != nil || c.planned == 0 {
 		return result, err
+	}
+	if j.Mending != nil {
+		j.Mending()
 	}
 	if err := c.repair(ctx); errors.Is(err, connector.ErrFenced) || errors.Is(err, errHoldLost) {
 		return result, fmt.Errorf("the repair has stopped, because %w: run it again", errHoldLost)
