@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/server/dispatch"
 	"github.com/millrace-sync/millrace/engine/internal/server/load"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
@@ -42,7 +43,7 @@ func (w Watcher) Run(ctx context.Context) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	var busy sync.Map
-	for pause(ctx, lookGap) {
+	for pause.For(ctx, lookGap) == nil {
 		hooks, err := w.Loader.Store.Webhooks.Everyones(ctx, "")
 		w.complain(ctx, err)
 		for _, hook := range hooks {
@@ -52,7 +53,7 @@ func (w Watcher) Run(ctx context.Context) {
 			sending.Go(func() {
 				defer busy.Delete(hook.ID)
 				if err := w.update(ctx, &hook); errors.As(err, new(undelivered)) {
-					pause(ctx, retryGap)
+					_ = pause.For(ctx, retryGap)
 				} else if !errors.Is(err, store.ErrNotFound) {
 					w.complain(ctx, err)
 				}
@@ -64,15 +65,6 @@ func (w Watcher) Run(ctx context.Context) {
 func (w Watcher) complain(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
 		w.Log.Error("see to alerts: " + err.Error())
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

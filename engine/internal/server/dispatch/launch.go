@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-sync/millrace/engine/internal/cluster"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
 	"github.com/millrace-sync/millrace/engine/internal/task"
@@ -31,7 +32,7 @@ func (l *live) attend(ctx context.Context) (task.Ending, error) {
 	defer cancel()
 	defer context.AfterFunc(l.leading, cancel)()
 	var trouble complaints
-	for ; ; pause(ctx, time.Second) {
+	for ; ; _ = pause.For(ctx, time.Second) {
 		end, err := l.attendOnce(ctx)
 		if err == nil || ctx.Err() != nil {
 			return end, err
@@ -99,7 +100,7 @@ func (l *live) awaitStop(ctx context.Context, k *keeper) error {
 			k.note("warn", "the run goes on at its worker until a server can tell its cluster: "+why)
 			return nil
 		}
-		pause(ctx, tick)
+		_ = pause.For(ctx, tick)
 	}
 	return ctx.Err()
 }
@@ -124,7 +125,7 @@ func (l *live) place(ctx context.Context, k *keeper) (run *cluster.Run, end task
 	}
 	defer time.AfterFunc(2*time.Second, func() { l.wait("it waits for Temporal, which does not answer") }).Stop()
 	var trouble complaints
-	for l.untried = false; l.asked() == 0 && !l.term.Lapsed() && starting.Err() == nil; pause(starting, time.Second) {
+	for l.untried = false; l.asked() == 0 && !l.term.Lapsed() && starting.Err() == nil; _ = pause.For(starting, time.Second) {
 		if run, err = l.cluster.Start(starting, nameOf(l.launch), r); err == nil || errors.Is(err, cluster.ErrRunning) {
 			l.wait("")
 			return run, end, err
@@ -263,7 +264,7 @@ const (
 // collect frees the cluster of the launches that have ended, and stops any that is still at work there.
 func (l *leader) collect(ctx context.Context) {
 	var trouble complaints
-	for ; ctx.Err() == nil; pause(ctx, 2*time.Second) {
+	for ; ctx.Err() == nil; _ = pause.For(ctx, 2*time.Second) {
 		launches, err := l.store.Launches.Everyones(ctx, store.Ended)
 		var g errgroup.Group
 		g.SetLimit(collectors)

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
 	"github.com/millrace-sync/millrace/engine/internal/task"
@@ -45,7 +46,7 @@ type leader struct {
 // Whenever this server comes to lead, it calls alongside, which returns once its own context has ended.
 func (d *Dispatcher) Run(ctx context.Context, alongside func(context.Context)) {
 	var trouble complaints
-	for standing := false; ctx.Err() == nil; pause(ctx, tick) {
+	for standing := false; ctx.Err() == nil; _ = pause.For(ctx, tick) {
 		term, text, err := d.store.Campaign(ctx, d.holder)
 		if term != nil {
 			if standing {
@@ -122,7 +123,7 @@ func (l *leader) each(do func(*live)) {
 
 func (l *leader) renew(ctx context.Context) {
 	var trouble complaints
-	for ; l.store.Patience() > 0 && ctx.Err() == nil; pause(ctx, tick) {
+	for ; l.store.Patience() > 0 && ctx.Err() == nil; _ = pause.For(ctx, tick) {
 		var text []byte
 		if l.watched.Load() {
 			text, _ = json.Marshal(l.board(func(*model.Run) bool { return true })) // it has nothing that cannot be written
@@ -176,13 +177,6 @@ func (l *leader) inherit(ctx context.Context, run *model.Run) error {
 	run.Revision = launch.Revision
 	l.add(&live{leader: l, run: *run, remote: true, launch: launch, shape: launch.Shape, channels: launch.Channels, speed: launch.Speed})
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }
 
 // complaints keeps a trouble that lasts from filling the log.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/job"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/server/load"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/server/store"
@@ -129,7 +130,7 @@ func (l *live) work(ctx context.Context) {
 		if l.leading.Err() != nil { // the next term finds it
 			return
 		}
-		pause(ctx, delay)
+		_ = pause.For(ctx, delay)
 	}
 }
 
