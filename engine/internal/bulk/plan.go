@@ -80,12 +80,26 @@ func (c *copyRun) plan(ctx context.Context) (err error) {
 	if err := c.check(ctx); err != nil {
 		return err
 	}
+	c.forecast()
 	for _, t := range c.tables {
 		if err := c.planTable(ctx, t); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// forecast names the tables that planTable cuts as they are.
+func (c *copyRun) forecast() {
+	if source, ok := c.mapped.Source.(connector.Forecaster); ok {
+		var tables []int
+		for _, t := range c.tables {
+			if t.uncut && c.mapped.Read(t.index).Incremental == nil {
+				tables = append(tables, t.index)
+			}
+		}
+		source.ExpectSplits(tables)
+	}
 }
 
 // resolve finds the source's tables.

@@ -116,6 +116,12 @@ type Positional interface {
 	ByPosition(Split) bool
 }
 
+// Forecaster is a [Source] that saves round trips if it knows what is to come.
+type Forecaster interface {
+	// ExpectSplits promises a call of Splits for each of tables, in order and for the same channels, and none of Since.
+	ExpectSplits(tables []int)
+}
+
 // Marker reads a table incrementally.
 type Marker interface {
 	// Since is called before Splits for a table with [job.Incremental]. It narrows

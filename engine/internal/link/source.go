@@ -15,7 +15,6 @@ import (
 const (
 	askObjects  = call[quiz[ownDatabase, bool], objects]("link.objects")
 	askTables   = call[*job.Writer, []table]("link.tables")
-	askSplits   = call[cutting, []connector.Split]("link.splits")
 	askSince    = call[narrowing, string]("link.since")
 	askSnapshot = call[int, none]("link.snapshot")
 	askPin      = call[int, connector.Position]("link.pin")
@@ -36,11 +35,6 @@ type objects struct {
 type table struct {
 	connector.Table
 	Defined, Spools bool
-}
-
-type cutting struct {
-	Table, Channels int
-	Spool           bool
 }
 
 type narrowing struct {
@@ -66,6 +60,9 @@ type source struct {
 	state   sync.Mutex
 	plan    plan
 	spooled map[int]bool
+	// expected are the tables that are yet to be cut, and cut has the splits that have come ahead of their call.
+	expected []int
+	cut      map[cutting][]connector.Split
 	// moment is the instance that has the snapshot, if there is one. left says that a reader has had to do without.
 	moment       *instance
 	pinned, left bool
@@ -145,7 +142,7 @@ func (s *source) Feeds(w job.Writer) {
 // Tables implements [connector.Source].
 func (s *source) Tables(ctx context.Context) ([]connector.Table, error) {
 	var feeds *job.Writer
-	s.locked(func() { feeds, s.plan.Tables = s.plan.Feeds, nil })
+	s.locked(func() { feeds, s.plan.Tables, s.expected, s.cut = s.plan.Feeds, nil, nil, nil })
 	described, err := askTables.ask(ctx, s.remote, feeds)
 	if err != nil {
 		return nil, err
@@ -166,11 +163,6 @@ func (s *source) Tables(ctx context.Context) ([]connector.Table, error) {
 func (s *source) spools(table int) (spooled bool) {
 	s.locked(func() { spooled = s.spooled[table] })
 	return spooled
-}
-
-// Splits implements [connector.Source].
-func (s *source) Splits(ctx context.Context, table, channels int) ([]connector.Split, error) {
-	return askSplits.ask(ctx, s.remote, cutting{table, channels, s.spools(table)})
 }
 
 // ByPosition implements [connector.Positional].

@@ -35,12 +35,7 @@ func serveSources(srv *server) {
 	}))
 	handle(srv, askTables, func(v *visit, s *farSource, feeds *job.Writer) ([]table, error) { return s.describe(v.ctx, feeds) })
 	handle(srv, askDefinitions, defineSpan)
-	handle(srv, askSplits, func(v *visit, s *farSource, q cutting) ([]connector.Split, error) {
-		if _, ok := s.table(q.Table, q.Spool); !ok {
-			return nil, errMalformed
-		}
-		return s.Splits(v.ctx, q.Table, q.Channels)
-	})
+	handle(srv, askSplits, cutSome)
 	handle(srv, askSince, func(v *visit, s *farSource, q narrowing) (string, error) { return s.since(v.ctx, q) })
 	handle(srv, askSnapshot, able(func(ctx context.Context, s connector.Snapshotter, readers int) (none, error) {
 		return none{}, s.Snapshot(ctx, readers)

@@ -35,10 +35,16 @@ type side struct {
 
 // cut splits the side's tables, and decides how many readers they get.
 func (s *side) cut(ctx context.Context, channels int) error {
+	var tables []int
 	for i, f := range s.feeds {
-		if f == nil {
-			continue
+		if f != nil {
+			tables = append(tables, i)
 		}
+	}
+	if source, ok := s.Source.(connector.Forecaster); ok {
+		source.ExpectSplits(tables)
+	}
+	for _, i := range tables {
 		// Every table gets all channels, since one may hold most of the rows.
 		splits, err := s.Source.Splits(ctx, i, channels)
 		if err != nil {
