@@ -310,3 +310,44 @@ func TestAFarTailWaitsForCommitsBetweenTransactions(t *testing.T) {
 	rig.target.Expect("SELECT COUNT(*), MIN(id), MAX(id) FROM t WHERE v = REPEAT('a', 1 << 20)", "17|2|18")
 	expectFiles(t, to, "a.txt")
 }
+
+func TestASourceThatIsAwayAfterACutIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	f, db := newFarSite(t, 0), servers.Get(t, testdb.MariaDB).Source.NewDatabase(t, feedTable)
+	relay := ct.Must(testdb.StartRelay(db.Server.Addr(), 0))
+	defer relay.Close()
+	options := readsOf(strings.Replace(db.URL(), db.Server.Addr(), relay.Addr(), 1))
+	options.Reads = []job.TableRead{{Name: job.Name{Table: "t"}}}
+	source := ct.Must(kinds.NewSource(farReader(job.KindMySQL, *options), f.env))
+	defer source.Close()
+	ct.Must(source.Tables(t.Context()))
+	relay.SetDown(true)
+	for f.Cut(); f.Dials() < 2; {
+		if _, err := source.Splits(t.Context(), 0, 1); !errors.Is(err, connector.ErrInterrupted) {
+			t.Fatal("the error is final: ", err)
+		}
+	}
+	relay.SetDown(false)
+	ct.Must(source.Splits(t.Context(), 0, 1))
+}
+
+// The far end after a cut may be at a standby that lacks what the tail has given.
+func TestOnlyATailsOwnFarEndLooksRowsUp(t *testing.T) {
+	t.Parallel()
+	f, db := newFarSite(t, 0), servers.Get(t, testdb.MariaDB).Source.NewDatabase(t, feedTable+"; INSERT INTO t VALUES (1, 'a')")
+	feed, l := newFeed(t, db), f.openLog(db)
+	history := ct.Must(l.Define(t.Context(), feed.at, nil, feed.tracks))
+	tail, table := ct.Must(l.Tail(t.Context(), feed.at, connector.TailOptions{History: history, Tracks: feed.tracks, Wants: feed.wants})), ct.Must(l.Tables(history))[0]
+	var keys, out hostabi.Batch
+	keys.Reset(&hostabi.Schema{Fields: table.Schema.Fields[:1]})
+	out.Reset(table.Schema)
+	keys.Rows = 1
+	ct.OK(t, keys.Columns[0].AppendText([]byte("1")))
+	for f.Cut(); f.Dials() < 2; {
+		if _, err := l.Find(t.Context(), table, &keys, &out); !errors.Is(err, connector.ErrInterrupted) {
+			t.Fatal("a lookup after the cut: ", err)
+		}
+	}
+	ct.OK(t, tail.Close())
+	ct.Equal(t, "places", ct.Must(l.Find(t.Context(), table, &keys, &out)), []int{0})
+}

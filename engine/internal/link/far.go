@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"sync"
@@ -110,6 +111,9 @@ func (h *holding) make(ctx context.Context, r *recipe) (io.Closer, error) {
 		if err = source.restore(ctx, r.Source); err != nil {
 			_ = source.Close() // it has read no row
 		}
+		if errors.Is(err, connector.ErrUnanswered) { // it has answered the last far end, so its address is right
+			err = fmt.Errorf("%w: %w", connector.ErrInterrupted, err)
+		}
 	}
 	if err == nil {
 		h.real = made
@@ -149,7 +153,7 @@ type visit struct {
 func handle[T, Q, A any](s *server, name call[Q, A], handler func(*visit, T, Q) (A, error)) {
 	s.session.HandleStreams(string(name), func(stream *wire.Stream) {
 		ctx, cancel := context.WithCancel(s.session.Context())
-		v := &visit{talk: &talk{stream: stream}, ctx: ctx, arrived: make(chan struct{}, 1)}
+		v := &visit{talk: &talk{stream: stream, ended: ctx.Err}, ctx: ctx, arrived: make(chan struct{}, 1)}
 		var listening sync.WaitGroup
 		listening.Go(func() { v.listen(); cancel(); v.close() })
 		defer listening.Wait()

@@ -300,3 +300,53 @@ func TestAClosedSourceHoldsNoLock(t *testing.T) {
 	ct.OK(t, errors.Join(ct.Must(source.Open(t.Context())).Close(), source.Close()))
 	ct.Must(r.db.Exec("PRAGMA journal_mode = delete")) // which needs the file to itself
 }
+
+func TestAFarEndThatGivesUpIsALostLink(t *testing.T) {
+	r := newRig(t)
+	source, table := r.open(200, "'a'", job.TableRead{})
+	for range 100 {
+		var reader connector.Reader
+		for err := connector.ErrInterrupted; err != nil; {
+			reader, err = source.Open(t.Context())
+		}
+		var out *connector.Output
+		batches := 0
+		out = connector.NewOutput(sink{send: func(*hostabi.Batch) error {
+			out.TakeReceipt()
+			if batches++; batches == 128 { // it waits for a receipt
+				r.GiveUp()
+			}
+			return nil
+		}}, new(hostabi.Batch), table.Schema, 1, 1<<20)
+		if err := reader.Read(t.Context(), connector.Split{}, out); !errors.Is(err, connector.ErrInterrupted) {
+			t.Fatal(err)
+		}
+		ct.OK(t, reader.Close())
+	}
+}
+
+func TestExpectedSplitsComeTogether(t *testing.T) {
+	r := newRig(t)
+	var reads []job.TableRead
+	for i := range 6 {
+		ct.Must(r.db.Exec(fmt.Sprintf("CREATE TABLE t%d (id INTEGER PRIMARY KEY)", i)))
+		reads = append(reads, job.TableRead{Name: job.Name{Table: fmt.Sprint("t", i)}})
+	}
+	source := ct.Must(kinds.NewSource(readerAt(job.KindSQLite, "sqlite:"+r.path, reads...), r.env))
+	defer source.Close()
+	ct.Must(source.Tables(t.Context()))
+	ct.Must(r.db.Exec("DROP TABLE t5"))
+	source.(connector.Forecaster).ExpectSplits([]int{0, 2, 3, 5})
+	var asked []int
+	for i := range 5 {
+		before, _ := r.sites.Traffic()
+		splits := ct.Must(source.Splits(t.Context(), i, 1))
+		ct.Equal(t, "table", splits[0].Table, i)
+		if after, _ := r.sites.Traffic(); after > before {
+			asked = append(asked, i)
+		}
+	}
+	ct.Equal(t, "tables that cost a round trip", asked, []int{0, 1, 4})
+	_, err := source.Splits(t.Context(), 5, 1)
+	ct.Mentions(t, err, "t5")
+}

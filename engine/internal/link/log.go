@@ -11,6 +11,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
 	"github.com/millrace-sync/millrace/engine/internal/job"
+	"github.com/millrace-sync/millrace/engine/internal/wire"
 	"github.com/millrace-sync/millrace/hostabi"
 )
 
@@ -74,6 +75,8 @@ type nearLog struct {
 	recent recent
 	// databases are all that it has been asked about.
 	databases map[string]bool
+	// tails has the far end of each that is open.
+	tails map[*tail]*instance
 }
 
 // Log implements [connector.Sites].
@@ -83,7 +86,7 @@ func (s *Sites) Log(r job.Reader, env connector.Env) (connector.Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &nearLog{local: local, databases: map[string]bool{}}
+	l := &nearLog{local: local, databases: map[string]bool{}, tails: map[*tail]*instance{}}
 	l.remote = s.remote(r.Site(), env.Log, func() *recipe {
 		return &recipe{Reader: startingAt(r, l.Endpoint()), Env: portable(env), Log: true}
 	})
@@ -211,9 +214,11 @@ func (l *nearLog) Define(ctx context.Context, at connector.Position, history []c
 func (l *nearLog) Find(ctx context.Context, t *connector.LogTable, keys, out *hostabi.Batch) ([]int, error) {
 	var e encoder
 	e.rows(keys, 0)
-	a, err := askFind.ask(ctx, l.remote, search{t, keys.Schema, e.bytes})
+	a, c, err := askFind.begin(ctx, l.remote, search{t, keys.Schema, e.bytes})
 	if err != nil {
 		return nil, err
+	} else if c.close(); l.tailedElsewhere(c.with) {
+		return nil, broken(ctx, l.site, wire.ErrLost)
 	}
 	first, in := out.Rows, decoder{rest: a.Rows}
 	in.rows(out)
@@ -228,6 +233,18 @@ func (l *nearLog) Find(ctx context.Context, t *connector.LogTable, keys, out *ho
 		return nil, broken(ctx, l.site, errMalformed)
 	}
 	return a.Places, nil
+}
+
+// tailedElsewhere reports whether an open tail is from before a cut. A new far end may be at a standby which lacks what that has given.
+func (l *nearLog) tailedElsewhere(answering *instance) bool {
+	l.state.Lock()
+	defer l.state.Unlock()
+	for _, tailed := range l.tails {
+		if tailed != answering {
+			return true
+		}
+	}
+	return false
 }
 
 // Request implements [connector.Requester].

@@ -62,7 +62,10 @@ func (r *reader) connect(ctx context.Context) (err error) {
 	if r.hangUp(); r.source.checkPinned(false) == nil {
 		_, r.conversation, err = askReader.begin(ctx, r.source.remote, r.source.sites.window)
 	}
-	return cmp.Or(r.source.checkPinned(errors.Is(err, wire.ErrLost)), err)
+	if err = cmp.Or(r.source.checkPinned(errors.Is(err, wire.ErrLost)), err); err != nil {
+		r.hangUp() // a new far end may have answered, which has no snapshot
+	}
+	return err
 }
 
 func (r *reader) hangUp() {

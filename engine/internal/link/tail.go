@@ -78,6 +78,9 @@ func (l *nearLog) Tail(ctx context.Context, from connector.Position, options con
 	if t.status, t.conversation, err = askTail.begin(ctx, l.remote, tailStart{from, options.History, options.Until, t.picks, window}); err != nil {
 		return nil, err
 	}
+	l.state.Lock()
+	l.tails[t] = t.with
+	l.state.Unlock()
 	t.more = true // the real tail's first look is on its way
 	t.pumping.Go(t.pump)
 	return t, nil
@@ -320,5 +323,8 @@ func (t *tail) Close() error {
 	t.closing.Do(func() { close(t.closed) })
 	t.close()
 	t.pumping.Wait()
+	t.log.state.Lock()
+	defer t.log.state.Unlock()
+	delete(t.log.tails, t)
 	return nil
 }

@@ -37,6 +37,8 @@ type talk struct {
 	stream *wire.Stream
 	// meter, if set, counts what arrives.
 	meter *Sites
+	// ended, if set, stops what is sent. A far end that gives its session up must not pass that off as its connector's error.
+	ended func() error
 
 	length   [lengthBytes]byte
 	arriving bytes.Buffer
@@ -48,6 +50,8 @@ type talk struct {
 func (t *talk) send(e *encoder) error {
 	if e.err != nil {
 		return e.err
+	} else if t.ended != nil && t.ended() != nil {
+		return t.ended()
 	}
 	t.sending.Lock()
 	defer t.sending.Unlock()

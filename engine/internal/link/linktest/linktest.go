@@ -21,6 +21,7 @@ type Network struct {
 
 	mu    sync.Mutex
 	conns []net.Conn
+	far   *wire.Session
 	dials int
 	down  bool
 	// budgets are the bytes that the far ends may send before each of the cuts to come.
@@ -58,7 +59,9 @@ func (n *Network) Reach(ctx context.Context, site string) (*wire.Session, error)
 	n.dials, n.conns = n.dials+1, append(n.conns, ends[1], ends[3])
 	n.working.Go(func() { n.relay(ends[1], ends[3], func(size int) int { return size }) })
 	n.working.Go(func() { n.relay(ends[3], ends[1], n.admit) })
-	n.working.Go(func() { link.Serve(wire.Accepted(ends[2], "the near end", time.Minute)) })
+	far := wire.Accepted(ends[2], "the near end", time.Minute)
+	n.far = far
+	n.working.Go(func() { link.Serve(far) })
 	return wire.Dialled(ends[0], site, time.Minute), nil
 }
 
@@ -107,6 +110,14 @@ func (n *Network) Cut() {
 		_ = conn.Close()
 	}
 	n.conns = nil
+}
+
+// GiveUp has the last far end close its session, as it does when it hears nothing.
+func (n *Network) GiveUp() {
+	n.mu.Lock()
+	far := n.far
+	n.mu.Unlock()
+	_ = far.Close()
 }
 
 // SetDown cuts, and says whether later connections are refused.
