@@ -50,13 +50,13 @@ const tenthIsDirty = "CREATE TABLE t (id INT PRIMARY KEY CHECK (id % 10 > 0), v 
 func TestServeLeavesAClustersRunGoing(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "w")
-	w := serveTwice(t, append(c.serveFlags(), "--takeover", "3s")...)
+	w := serveTwice(t, append(c.serveFlags(), "--takeover", "3s", "--allow", "127.0.0.1")...)
 	leader, standby := w.roles()
-	m := standby.tenant("t", nil)
-	f := servedRig(t, m, servedRows(3000))
+	m := standby.tenant("t", obj{"allow": []string{}})
+	f := servedRig(t, m, servedRows(1200))
 	f.target.Run(tenthIsDirty)
 	m.do("POST /plugins?name=stamp", stamping(t, "a"))
-	j := m.job("j", "pipelines: [{from: src, to: dst, batch_rows: 10, plugins: [stamp]}]\nspeed: {records_per_second: 40}\nerror_limit: {records: unlimited}")
+	j := m.job("j", "pipelines: [{from: src, to: dst, batch_rows: 10, plugins: [stamp]}]\nspeed: {records_per_second: 20}\nerror_limit: {records: unlimited}")
 	r := m.start(j)
 	keptMore := func() {
 		t.Helper()
@@ -64,24 +64,24 @@ func TestServeLeavesAClustersRunGoing(t *testing.T) {
 		eventually(t, "more dirty rows", func() bool { return len(m.dirtyIDs(r)) > had })
 	}
 	keptMore()
+	eventually(t, "some rows billed", func() bool { return get[model.Usage](m, "/usage").Total.Rows > 0 })
 	leader.kill()
 	eventually(t, "the other lead", func() bool { return w.leads(standby) })
 	keptMore()
-	eventually(t, "some rows billed", func() bool { return get[model.Usage](m, "/usage").Total.Rows > 0 })
 	standby.followProcess.stop().exits(0)
-	c.workers["w"].awaitMore(f.target, "t", len(f.target.Rows("SELECT id FROM t"))+20)
+	c.workers["w"].awaitMore(f.target, "t", len(f.target.Rows("SELECT id FROM t"))+10)
 
 	leader.launch()
 	m = m.via(leader)
 	m.do("PUT /runs/"+r.ID+"/throttle", model.Throttle{})
-	if r = m.reaches(r, model.Done); r.Progress.Written != 2700 || r.Progress.Dirty != 300 {
+	if r = m.reaches(r, model.Done); r.Progress.Written != 1080 || r.Progress.Dirty != 120 {
 		t.Errorf("the run has %+v", r.Progress)
 	}
-	f.target.Expect("SELECT v, COUNT(*) FROM t GROUP BY v", "a|2700")
-	if ids := m.dirtyIDs(r); !slices.Equal(ids, everyTenth(3000)) {
+	f.target.Expect("SELECT v, COUNT(*) FROM t GROUP BY v", "a|1080")
+	if ids := m.dirtyIDs(r); !slices.Equal(ids, everyTenth(1200)) {
 		t.Errorf("the dirty rows are %v", ids)
 	}
-	if log, u := m.log(r), get[model.Usage](m, "/usage"); strings.Count(log, "has the run") != 1 || u.Total.Rows != 3000 {
+	if log, u := m.log(r), get[model.Usage](m, "/usage"); strings.Count(log, "has the run") != 1 || u.Total.Rows != 1200 {
 		t.Errorf("the tenant has used %+v, and the log is:\n%s", u.Total, log)
 	}
 	ct.Mentions(t, get[model.Details](m, "/runs/"+r.ID+"/details").Summary, "Done in")
@@ -89,6 +89,13 @@ func TestServeLeavesAClustersRunGoing(t *testing.T) {
 	if list := c.list(); strings.Contains(list, "serve-") {
 		t.Errorf("the cluster still has:\n%s", list)
 	}
+
+	// A run outlasts its server, but not that server's --allow.
+	r = m.until(m.start(m.job("again", "pipelines: [{from: src, to: dst, write: truncate, batch_rows: 5, where: id < 10}]\nspeed: {records_per_second: 0.01}")), "at work", func(r model.Run) bool { return r.Progress.MemoryBytes > 0 })
+	leader.kill()
+	leader.flags = leader.flags[:len(leader.flags)-2]
+	leader.launch()
+	ct.Mentions(t, m.reaches(r, model.Failed).Error, "does not allow")
 }
 
 func TestServeHoldsATenantOnWorkers(t *testing.T) {
@@ -129,8 +136,12 @@ func TestServeHoldsATenantOnWorkers(t *testing.T) {
 	// Dirty rows that the tenant has no room for stop the run, and none is lost.
 	f.target.Run("DROP TABLE t; " + tenthIsDirty)
 	quota(obj{"bytes_per_second": 5 * rate, "stored_bytes": max(get[model.Usage](m, "/usage").StoredBytes+5000, 65536)})
-	r = m.reaches(m.start(j), model.Failed)
-	ct.Mentions(t, r.Error, "stored bytes is used up")
+	// Each batch waits until Temporal has its dirty rows, so they are few.
+	fewer := strings.Replace(fmt.Sprintf(again, ", split_key: id"), "batch_rows: 20", "batch_rows: 100", 1)
+	r = m.reaches(m.start(m.job("dirty", fewer, model.Policy{Retries: 1, RetryDelaySeconds: 1})), model.Failed)
+	if ct.Mentions(t, r.Error, "stored bytes is used up"); r.Failures != 2 || strings.Count(m.log(r), "has the run") != 1 {
+		t.Errorf("beyond the quota, the retry has gone to a worker, or there was none: %s", jsonOf(r))
+	}
 	quota(obj{"bytes_per_second": 0, "stored_bytes": 1 << 20})
 	m.do("POST /runs/"+r.ID+"/resume", nil)
 	if m.reaches(r, model.Done); !slices.Equal(slices.Compact(m.dirtyIDs(r)), everyTenth(5000)) {
@@ -173,7 +184,7 @@ func TestServeGoesToADataSourcesSite(t *testing.T) {
 	file := call[model.Datasource](m, "POST /datasources", obj{"name": "file", "url": f.from + "?sslCa=" + savedJob(t, "ca.pem", hostSecret), "site": "east"})
 	ct.Mentions(t, probe(file).Error, "cannot name the server's files")
 	ct.Mentions(t, probe(dst).Error, "no worker of the site west")
-	m.until(r, "waiting", paused("--site west"))
+	m.until(r, "waiting", paused("--temporal ADDRESS --site west"))
 	c.siteWorker("w", "west", certificates)
 	m.follows(r)
 	tick(f.source, 20)
@@ -205,6 +216,8 @@ func TestServeGoesToADataSourcesSite(t *testing.T) {
 	if !slices.Equal(at, []string{"a"}) {
 		t.Errorf("the conflicts are at %q", at)
 	}
+	m.do("POST /jobs/"+j.ID+"/resend", obj{"link": 1, "table": "t", "all": true})
+	ct.Mentions(t, c.workers["e"].file("stderr"), "takes the run serve-resend")
 
 	if slices.Contains(testdb.Flavors(), testdb.MySQL) { // only it makes itself a certificate
 		server := servers.Get(t, testdb.MySQL).Source
@@ -244,7 +257,7 @@ func TestServeWaitsOutTemporal(t *testing.T) {
 	m.until(givesUp, "writing", someWritten)
 	c.launch("next")
 	c.workers["w"].signalGroup(syscall.SIGKILL)
-	ct.Mentions(t, m.reaches(waits, model.Failed).Error, "would repeat")
+	ct.Mentions(t, m.reaches(waits, model.Failed).Error, "no other can take over")
 	target.Expect("SELECT COUNT(*) - COUNT(DISTINCT id) FROM t", "0")
 	eventually(t, "a takeover", func() bool { return strings.Contains(m.log(givesUp), "next takes over") })
 

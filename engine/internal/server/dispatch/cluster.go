@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -73,7 +74,10 @@ func (d *Dispatcher) Ask(ctx context.Context, r task.Request, v any) error {
 		return err
 	}
 	sites := r.Spec.Sites()
-	if r.Site = sites[0]; r.Kind != task.Conflicts {
+	if r.Site = sites[0]; r.Kind == task.Resend && r.Pipeline < len(r.Spec.Copies) {
+		r.Site = cmp.Or(r.Spec.Copies[r.Pipeline].Site(), r.Site)
+	}
+	if r.Kind != task.Conflicts {
 		return d.askWorker(ctx, r, v)
 	}
 	var all []model.Conflict

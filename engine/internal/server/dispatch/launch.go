@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -110,7 +111,7 @@ func (l *live) place(ctx context.Context, k *keeper) (run *cluster.Run, end task
 	j := l.loader.NewJob(l.run.Tenant)
 	defer j.Close()
 	r, err := l.request(ctx, j, k)
-	if err != nil {
+	if err = cmp.Or(err, l.overdrawn(ctx)); err != nil {
 		return nil, endingOf(err), ctx.Err()
 	}
 	r.Once = l.run.NoResume && l.run.Kind == model.KindRun && !l.run.Options.DryRun && copies(l.shape)
@@ -120,7 +121,8 @@ func (l *live) place(ctx context.Context, k *keeper) (run *cluster.Run, end task
 	r.Rates, l.process = *l.rates, abort(cancel)
 	shape, speed := l.shape, l.speed
 	l.mu.Unlock()
-	if err := cmp.Or(k.flush(ctx), l.amend(ctx, func(launch *model.Launch) { launch.Shape, launch.Speed = shape, speed })); err != nil {
+	note := func(launch *model.Launch) { launch.Shape, launch.Speed, launch.Allow = shape, speed, l.loader.Allow }
+	if err := cmp.Or(k.flush(ctx), l.amend(ctx, note)); err != nil {
 		return nil, end, err
 	}
 	defer time.AfterFunc(2*time.Second, func() { l.wait("it waits for Temporal, which does not answer") }).Stop()
@@ -134,6 +136,17 @@ func (l *live) place(ctx context.Context, k *keeper) (run *cluster.Run, end task
 	}
 	// If a start has taken effect after all, the collector stops it.
 	return nil, task.Ending{Error: stoppedEarly}, ctx.Err()
+}
+
+// overdrawn fails if the run has had dirty rows and its tenant has no room. A worker does not wait for the store, so each retry would add more.
+func (l *live) overdrawn(ctx context.Context) error {
+	kept, _, err := l.store.Lines(ctx, &l.run.Meta, store.DirtyLines, 0, 1)
+	if err != nil || len(kept) == 0 {
+		return err
+	} else if err := l.store.Room(ctx, l.run.Tenant, len(kept[0].Body)); err != nil {
+		return unkept(err)
+	}
+	return nil
 }
 
 // amend changes the launch, in the transaction of ctx if it has one.
@@ -177,6 +190,8 @@ func (l *live) watch(ctx context.Context, k *keeper, run *cluster.Run) (task.End
 		case e := <-events:
 			if e.End != nil {
 				return *e.End, k.flush(ctx)
+			} else if f := e.Figures; f != nil && f.Untaken { // tenants read why
+				f.Copies.Paused = strings.Replace(f.Copies.Paused, "--temporal "+l.cluster.address, "--temporal ADDRESS", 1)
 			}
 			err = l.take(ctx, k, e)
 		case <-ticker.C:

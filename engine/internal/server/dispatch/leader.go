@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -174,6 +175,16 @@ func (l *leader) inherit(ctx context.Context, run *model.Run) error {
 		return l.settle(ctx, run, outcome{intent: toQueue, message: "the server has ended during the run", end: task.Ending{Error: "it has no process"}})
 	}
 	launch := &launches[0]
+	// A process keeps the rules that it started with.
+	if slices.ContainsFunc(launch.Allow, func(rule string) bool { return !slices.Contains(l.loader.Allow, rule) }) {
+		run, err = l.update(ctx, run.Tenant, run.ID, func(r *model.Run) error {
+			r.Renewal = &model.Renewal{Reason: "the operator has changed where tenants may connect"}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	run.Revision = launch.Revision
 	l.add(&live{leader: l, run: *run, remote: true, launch: launch, shape: launch.Shape, channels: launch.Channels, speed: launch.Speed})
 	return nil

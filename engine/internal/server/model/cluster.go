@@ -38,6 +38,8 @@ type Launch struct {
 	Shape    Shape     `json:"shape"`
 	Channels int       `json:"channels"`
 	Speed    *Throttle `json:"speed,omitempty"`
+	// Allow is the --allow of the server that has given it to the cluster.
+	Allow []string `json:"allow,omitempty"`
 
 	// Kept counts the events that the run's lines have, and Billed is what its tenant's totals have. Each changes in the same transaction as those.
 	Kept   int64 `json:"kept"`
