@@ -16,7 +16,7 @@ spec:
       # A worker that is asked to stop takes at most 25 seconds.
       terminationGracePeriodSeconds: 30
       automountServiceAccountToken: false
-      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532}
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch}
       containers:
         - name: worker
           image: millrace:latest
