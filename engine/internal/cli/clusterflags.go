@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millrace-sync/millrace/engine/internal/cluster"
+	"github.com/millrace-sync/millrace/engine/internal/pause"
 )
 
 // clusterFlags are those of every command that talks to Temporal.
@@ -98,13 +99,25 @@ func (f *clusterFlags) config() (c cluster.Config, err error) {
 	return c, nil
 }
 
-// dial leaves the client for the caller to close.
+// dial gives a Temporal that has only just been started a moment. The caller closes the client.
 func (f *clusterFlags) dial(ctx context.Context, a *app) (*cluster.Client, error) {
+	return f.dialFor(ctx, a, 5*time.Second)
+}
+
+func (f *clusterFlags) dialFor(ctx context.Context, a *app, patience time.Duration) (*cluster.Client, error) {
 	config, err := f.config()
 	if err != nil {
 		return nil, usageError(err)
 	}
-	return cluster.Dial(ctx, config, a.log)
+	for start, told := time.Now(), false; ; {
+		c, err := cluster.Dial(ctx, config, a.log)
+		if !cluster.Away(err) || time.Since(start) > patience || pause.For(ctx, 250*time.Millisecond) != nil {
+			return c, err
+		} else if !told && time.Since(start) > 6*time.Second {
+			a.log.Warn(err.Error() + "; trying again")
+			told = true
+		}
+	}
 }
 
 // callerFlags are those of the commands that can run a job on a cluster.

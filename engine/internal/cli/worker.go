@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -31,8 +32,10 @@ Workers reach each other directly: those of one site need only the cluster's key
 			if err := errors.Join(f.read(), a.console.SetLevel(f.logLevel)); err != nil {
 				return usageError(err)
 			}
-			c, err := f.temporal.dial(cmd.Context(), a)
-			if err != nil {
+			c, err := f.temporal.dialFor(cmd.Context(), a, math.MaxInt64)
+			if cmd.Context().Err() != nil && err != nil {
+				return nil
+			} else if err != nil {
 				return err
 			}
 			defer c.Close()

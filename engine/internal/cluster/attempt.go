@@ -54,12 +54,16 @@ const (
 	grace = 20 * time.Second
 	// After so many setbacks in a row a run does without hands, and after so many, one that has an end gives up.
 	aloneAfter, mostSetbacks = 4, 10
+	mostDeclines             = 2
 )
 
 // attempt is the activity of a run's owner, and those of a survey and a fence.
 func (n *node) attempt(ctx context.Context, o order, generation int64) (outcome, error) {
 	kind := activity.GetInfo(ctx).ActivityType.Name
-	if !n.takeSeat(kind == ownActivity) {
+	// Temporal deals by turns, and knows nothing of load. A takeover does not wait for a better place.
+	if kind == ownActivity && activity.GetInfo(ctx).Attempt <= mostDeclines && !activity.HasHeartbeatDetails(ctx) && n.busierThanOthers(o.Site) {
+		return outcome{}, temporal.NewApplicationError("another worker has fewer tasks", "busy")
+	} else if !n.takeSeat(kind == ownActivity) {
 		return outcome{}, temporal.NewApplicationErrorWithOptions("the worker is at its --max-tasks", "full", temporal.ApplicationErrorOptions{NextRetryDelay: time.Second})
 	}
 	defer n.leaveSeat()

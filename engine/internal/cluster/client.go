@@ -124,6 +124,12 @@ func notFound(err error) bool { return errors.As(err, new(*serviceerror.NotFound
 
 func taken(err error) bool { return errors.As(err, new(*serviceerror.WorkflowExecutionAlreadyStarted)) }
 
+// Away reports whether an error of [Dial] is one that a Temporal gives while it is down or starting.
+func Away(err error) bool {
+	return errors.As(err, new(*serviceerror.Unavailable)) || errors.Is(err, context.DeadlineExceeded) || errors.As(err, new(*serviceerror.DeadlineExceeded)) ||
+		errors.As(err, new(*serviceerror.NamespaceNotFound))
+}
+
 // passing reports whether a call to Temporal is worth another try.
 func passing(err error) bool {
 	// A server that is starting may not know its namespaces yet.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -90,6 +91,15 @@ func (n *node) takeSeat(counts bool) bool {
 	}
 	n.seats++
 	return true
+}
+
+// busierThanOthers reports whether it has at least two tasks more than another that could own a run of a site.
+func (n *node) busierThanOthers(site string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.ContainsFunc(n.peers, func(p peer.Card) bool {
+		return p.ID != n.card.ID && (site == "" || p.Site == site) && p.Tasks+2 <= n.seats && p.Tasks < p.MaxTasks
+	})
 }
 
 func (n *node) leaveSeat() {

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	ct "github.com/millrace-sync/millrace/engine/internal/connector/connectortest"
+	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
 
 // tlsFront puts mutual TLS before an address, since Temporal's development server has none.
@@ -81,4 +83,27 @@ func TestClusterFlags(t *testing.T) {
 		engine(t, "", c[1:]...).exits(2).says(c[0])
 	}
 	engine(t, "", "cluster", "--temporal", "127.0.0.1:1", "--cluster-key", filepath.Join(t.TempDir(), "none")).exits(1).says("the cluster's key")
+}
+
+func TestAWorkerWaitsForTemporalAndRunsAreBalanced(t *testing.T) {
+	t.Parallel()
+	server, err := testdb.StartTemporal()
+	succeeds(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	server.Kill()
+	c := clusterOn(t, server)
+	c.launch("a")
+	succeeds(t, server.Launch())
+	c.awaitWorkers("a")
+	slow := func(n int) string {
+		return c.owner(c.call("run", helloJob(t), "--records-per-second", fmt.Sprint("0.00", n)))
+	}
+	slow(1)
+	slow(2)
+	slow(3)
+	c.worker("b")
+	c.workers["a"].awaitIn(c.list, "3 of 64")
+	if owners := slow(4) + slow(5) + slow(6); strings.Count(owners, "b") < 2 {
+		t.Errorf("the runs went to %s:\n%s", owners, c.list())
+	}
 }

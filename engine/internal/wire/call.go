@@ -51,7 +51,9 @@ func (m Method[Q, A]) Handle(s *Session, handler func(context.Context, Q) (A, er
 		defer cancel()
 		s.working.Go(func() { _, _ = stream.ReadByte(); cancel() }) // nothing more comes, but the caller's end
 		a, err := handler(ctx, q.Value)
-		if err := stream.Send(answer[A]{a, Pack(err)}); err != nil {
+		if s.ctx.Err() != nil { // the caller is to see a lost session, and not what that has done to the handler
+			return
+		} else if err := stream.Send(answer[A]{a, Pack(err)}); err != nil {
 			_ = stream.Send(answer[A]{Error: Pack(err)}) // if that was not the value's fault, the caller has its own error
 		}
 	})

@@ -73,3 +73,17 @@ func TestASilentPeerIsLost(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestASessionThatEndsIsLostToItsCallers(t *testing.T) {
+	for range 200 {
+		near, far := pair(t)
+		const wait = Method[None, None]("wait")
+		wait.Handle(far, func(ctx context.Context, _ None) (None, error) {
+			far.end(ErrLost)
+			return false, ctx.Err()
+		})
+		if _, err := wait.Call(t.Context(), near, false); !errors.Is(err, ErrLost) {
+			t.Fatal(err)
+		}
+	}
+}
