@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/workflowservice/v1"
 
-	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/server/model"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 )
@@ -42,8 +42,8 @@ type watcher struct {
 	pulse   pulse
 	// kept is the latest attempt that has sent a dirty row.
 	kept int32
-	// read is when it last looked for mail, idle since when no worker has had the run, and shown when it last gave figures.
-	read, idle, shown time.Time
+	// read is when it last looked for mail, and idle since when no worker has had the run.
+	read, idle time.Time
 	// why is what the run waits for, as of explained.
 	why       string
 	explained time.Time
@@ -54,7 +54,13 @@ type watcher struct {
 func (r *Run) Watch(ctx context.Context, skip int64, yield func(task.Event) error) error {
 	c := r.client
 	w := &watcher{Run: r, yield: yield, skip: skip, mail: c.readTape(r.order.tape(mailTape)), endings: map[string]*task.Ending{}, last: map[string]*task.Figures{}, idle: time.Now()}
-	for start, away := time.Now(), false; ; {
+	ctx, stop := context.WithCancel(ctx)
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	defer stop()
+	ended := make(chan struct{}, 1)
+	waiting.Go(func() { r.awaitEnding(ctx, ended) })
+	for away := false; ; {
 		limited, cancel := context.WithTimeout(ctx, callTime)
 		d, err := c.describe(limited, c.runID(r.Name), r.execution)
 		switch cancel(); {
@@ -73,9 +79,24 @@ func (r *Run) Watch(ctx context.Context, skip int64, yield func(task.Event) erro
 				return w.end(ctx, *end)
 			}
 		}
-		// A short run is seen to end at once, and a long one costs Temporal little.
 		away = err != nil
-		_ = pause.For(ctx, min(max(time.Since(start)/100, 25*time.Millisecond), task.Beat))
+		select {
+		case <-time.After(task.Beat):
+		case <-ended:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// awaitEnding tells as soon as the workflow records one. It only saves time, so it gives up at any error.
+func (r *Run) awaitEnding(ctx context.Context, ended chan<- struct{}) {
+	for events := r.client.temporal.GetWorkflowHistory(ctx, r.client.runID(r.Name), r.execution, true, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+		if e, err := events.Next(); err != nil {
+			return
+		} else if e.GetEventType() == enums.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED {
+			ended <- struct{}{}
+			return
+		}
 	}
 }
 
@@ -113,10 +134,9 @@ func (w *watcher) look(ctx context.Context, d *workflowservice.DescribeWorkflowE
 	}
 	figures := *cmp.Or(w.pulse.Figures, &task.Figures{})
 	figures.Untaken = w.why != ""
-	if figures.Copies.Paused = cmp.Or(w.why, figures.Copies.Paused); w.pulse.Figures == nil && w.why == "" || time.Since(w.shown) < task.Beat/2 {
+	if figures.Copies.Paused = cmp.Or(w.why, figures.Copies.Paused); w.pulse.Figures == nil && w.why == "" {
 		return nil, nil
 	}
-	w.shown = time.Now()
 	return nil, w.yield(task.Event{Figures: &figures})
 }
 
