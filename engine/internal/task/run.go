@@ -76,6 +76,9 @@ func standing(t bulk.TableProgress) int {
 
 func (c *child) run(ctx context.Context, e *Ending) error {
 	result := console.Result{Start: time.Now(), DryRun: c.Spec.DryRun}
+	if c.Post != nil {
+		c.reachEarly()
+	}
 	j, err := c.prepare(ctx)
 	if err == nil {
 		err = c.runJob(ctx, j, &result)

@@ -24,6 +24,8 @@ const eventStream = "events"
 type team struct {
 	pace  pace
 	links *link.Sites
+	// early has a channel for each site that is being reached ahead of need.
+	early sync.Map
 	peers atomic.Pointer[[]peer.Card]
 	// owner is the session to the process that this one assists, if any.
 	owner *wire.Session
@@ -140,8 +142,28 @@ func (f finder) Summon(ctx context.Context, id string) (*wire.Session, error) {
 	return nil, errors.New("it has left")
 }
 
+// reachEarly has the round trips of connecting to far sources pass while plugins load. If one fails, reach tries for itself.
+func (c *child) reachEarly() {
+	for _, p := range c.Spec.Copies {
+		site, early := p.Reader.Site(), make(chan *assistant, 1)
+		if !c.mine(p) || !c.links.Far(site) {
+			continue
+		} else if _, begun := c.early.LoadOrStore(site, early); !begun {
+			go func() {
+				a, _ := c.engageAt(c.ctx, site, Link)
+				early <- a
+			}()
+		}
+	}
+}
+
 // reach implements [link.Reach].
 func (c *child) reach(ctx context.Context, site string) (*wire.Session, error) {
+	if early, begun := c.early.LoadAndDelete(site); begun {
+		if a := <-early.(chan *assistant); a != nil {
+			return a.session, nil
+		}
+	}
 	a, err := c.engageAt(ctx, site, Link)
 	if err != nil {
 		return nil, err
