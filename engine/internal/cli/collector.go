@@ -9,7 +9,7 @@ import (
 
 const (
 	// garbageBytes is how much garbage may gather between collections.
-	garbageBytes = 18 << 20
+	garbageBytes = 10 << 20
 	// leastHeapBytes is the runtime's smallest goal, which it scales by the percentage too.
 	leastHeapBytes = 4 << 20
 	// leastPercent takes over for a large heap, which is costlier to mark.

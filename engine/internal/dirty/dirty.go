@@ -95,13 +95,13 @@ func Open(path string) (*File, error) {
 	return &File{file: file}, nil
 }
 
-var plainName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.-]{0,60}$`)
+var plainName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.-]*$`)
 
 // Default returns a File that is named after a job and its start, and comes
 // into being with its first row: in the working folder or, failing that, the
 // temporary one.
 func Default(job string, start time.Time) *File {
-	if !plainName.MatchString(job) {
+	if !plainName.MatchString(job) || utf8.RuneCountInString(job) > 61 {
 		job = "job"
 	}
 	return &File{open: func() (*os.File, error) {

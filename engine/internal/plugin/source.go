@@ -47,7 +47,7 @@ func locate(use string, copies map[string]string) source {
 func (s source) read(spec job.Plugin) (wasm []byte, digest string, err error) {
 	limit := spec.Limits.ModuleBytes
 	if s.builtin {
-		wasm = builtin.Module()
+		wasm, digest = builtin.Module(), builtin.Digest()
 	} else if err := confine.CheckFile(s.path); err != nil {
 		return nil, "", configError{err}
 	} else if wasm, err = readFile(cmp.Or(s.copy, s.path), limit+1); err != nil {
@@ -56,8 +56,10 @@ func (s source) read(spec job.Plugin) (wasm []byte, digest string, err error) {
 	if int64(len(wasm)) > limit {
 		return nil, "", configErrorf("%w: it is larger than %s; strip it, or raise %s", ErrModuleLimit, size(limit), moduleKey)
 	}
-	sum := sha256.Sum256(wasm)
-	digest = hex.EncodeToString(sum[:])
+	if !s.builtin {
+		sum := sha256.Sum256(wasm)
+		digest = hex.EncodeToString(sum[:])
+	}
 	if pin := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(spec.SHA256)), "sha256:"); spec.SHA256 != "" && pin != digest {
 		return nil, "", configErrorf("%w: the job pins SHA-256 %s, but the module has %s; restore the module, or review it and change the pin",
 			ErrDigest, spec.SHA256, digest)

@@ -2,7 +2,10 @@
 // It is committed, so that building the engine takes one command.
 package builtin
 
-import _ "embed"
+import (
+	_ "embed"
+	"regexp"
+)
 
 //go:generate go run ./gen
 
@@ -11,6 +14,14 @@ var module []byte
 
 // Module returns the module's bytes, which the caller must not change.
 func Module() []byte { return module }
+
+//go:embed builtin.stamp
+var stamp string
+
+var firstDigest = regexp.MustCompile(`[0-9a-f]{64}`)
+
+// Digest returns the module's SHA-256 from its stamp, so that a run whose code is in the cache never reads the module into memory.
+func Digest() string { return firstDigest.FindString(stamp) }
 
 // Names returns the module's plugins, sorted, without the cost of compiling it.
 func Names() []string {
