@@ -42,9 +42,9 @@ type Work struct {
 }
 
 const (
-	// musterTime is how long the start waits for hands. Slower ones join as new workers do.
-	musterTime = 3 * time.Second
-	lookGap    = 500 * time.Millisecond
+	// The start waits so long for a worker to answer, and then for its hand to get ready. Slower ones join as new workers do.
+	answerTime, readyTime = 3 * time.Second, 15 * time.Second
+	lookGap               = 500 * time.Millisecond
 )
 
 // Do returns how many workers have taken an item. finder may be nil.
@@ -58,10 +58,7 @@ func (w Work) Do(ctx context.Context, finder Finder, log *slog.Logger) (workers 
 	seeking, stop := context.WithCancel(ctx)
 	defer stop()
 	r := &recruiter{Work: w, deal: d, finder: finder, log: log, group: g, working: ctx, seeking: seeking, asked: map[string]bool{}, started: make(chan struct{})}
-	select {
-	case <-r.ask():
-	case <-time.After(musterTime):
-	}
+	r.ask().Wait()
 	close(r.started)
 	g.Go(func() error {
 		defer stop()
@@ -91,25 +88,26 @@ type recruiter struct {
 	started chan struct{}
 }
 
-// ask returns a channel that is closed once those whom it has asked have answered.
-func (r *recruiter) ask() <-chan struct{} {
-	var answering sync.WaitGroup
+// ask returns what waits for those whom it has asked.
+func (r *recruiter) ask() *sync.WaitGroup {
+	answering := new(sync.WaitGroup)
 	for _, worker := range r.finder.Candidates() {
 		if r.asked[worker] || !r.deal.reserve() {
 			continue
 		}
 		r.asked[worker] = true
 		answering.Add(1)
-		r.group.Go(func() error { return r.employ(worker, answering.Done) })
+		r.group.Go(func() error { return r.employ(worker, sync.OnceFunc(answering.Done)) })
 	}
-	answered := make(chan struct{})
-	r.group.Go(func() error { answering.Wait(); close(answered); return nil })
-	return answered
+	return answering
 }
 
 func (r *recruiter) employ(worker string, answered func()) error {
+	late := time.AfterFunc(answerTime, answered)
+	defer late.Stop()
 	hand, err := r.finder.Summon(r.seeking, worker)
 	if err == nil {
+		late.Reset(readyTime)
 		defer hand.Close()
 		err = r.Brief(r.seeking, hand)
 	}

@@ -43,8 +43,12 @@ func newDeal(w Work) *deal {
 	return d
 }
 
+// enlist sets an item aside for a worker, so that it has not got ready in vain.
 func (d *deal) enlist() *member {
 	m := &member{rank: len(d.members), open: map[int]bool{}}
+	if item, ok := d.pick(m); ok {
+		m.backlog = append(m.backlog, item)
+	}
 	d.members = append(d.members, m)
 	return m
 }
