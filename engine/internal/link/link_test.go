@@ -268,7 +268,11 @@ func TestFilesGoOnAfterCutsAndStayInTheirFolder(t *testing.T) {
 	ct.Equal(t, "files", ct.Must(filepath.Glob(filepath.Join(to, "[a-z]*"))), []string{filepath.Join(to, "large"), filepath.Join(to, "small")})
 	r.SetDown(false)
 	pipeline.Tables[0].Files.From = filepath.Join(from, "absent")
-	ct.Mentions(t, attach.Check(t.Context(), pipeline, r.sites), "files.from", "absent")
+	err := attach.Check(t.Context(), pipeline, r.sites)
+	for tries := 0; errors.Is(err, connector.ErrInterrupted) && tries < 100; tries++ { // it may only now find that it was cut
+		err = attach.Check(t.Context(), pipeline, r.sites)
+	}
+	ct.Mentions(t, err, "files.from", "absent")
 }
 
 func TestDefinitionsAreFetchedAhead(t *testing.T) {
