@@ -3,6 +3,8 @@ package e2e_test
 import (
 	"strings"
 	"testing"
+
+	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
 
 func TestFollowKeepsAStampedKey(t *testing.T) {
@@ -90,4 +92,14 @@ func TestFollowHandlesUnusualTables(t *testing.T) {
 			UPDATE k SET n = ASCII(b); UPDATE k SET d = -d WHERE n % 2; DELETE FROM k WHERE n % 3 = 0`)
 		f.same()
 	})
+}
+
+func TestFollowWarnsOfWhatMariaDBLeavesOutOfAReplace(t *testing.T) {
+	pair := servers.Get(t, testdb.MariaDB)
+	pair.Source = ownPrimary(t, testdb.MariaDB, "--binlog-row-image=MINIMAL")
+	f := newFollowRig(t, pair, "CREATE TABLE t (id INT PRIMARY KEY, n INT, reset INT); INSERT INTO t VALUES (1, 1, 11)", "tables: [t]")
+	f.drain().says("does not log the columns that a REPLACE resets")
+	f.apply("REPLACE INTO t (id, n) VALUES (1, 9)")
+	engine(t, "", "verify", f.job(), "--repair").exits(0).says("1 changed")
+	f.same()
 }

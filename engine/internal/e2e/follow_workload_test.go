@@ -172,6 +172,10 @@ func (w *workload) change() []string {
 		return []string{fmt.Sprintf(set, "-1", "{A}"), fmt.Sprintf(set, "{A}", "{B}"), fmt.Sprintf(set, "{B}", "-1")}
 	}
 	child, shifting := pick(s.Rand, "anchors", "children", "children", "toys"), pick(s.Rand, append([]string{"shifting"}, w.extras...)...)
+	replace := []string{"REPLACE INTO " + shifting + " (id, n) VALUES ({A}, #)"}
+	if w.image == "MINIMAL" && w.db.Server.Flavor == testdb.MariaDB { // which would not log the columns that it resets
+		replace = append([]string{"DELETE FROM " + shifting + " WHERE id = {A}"}, replace...)
+	}
 	changes := [][]string{
 		swap("accounts", "id"), swap("purses", "n"), swap("people", "id"), swap("people", "badge"), swap("children", "id"),
 		{"UPDATE accounts SET note = REPEAT($, #) WHERE id BETWEEN {A} AND {A} + 3"},
@@ -202,7 +206,7 @@ func (w *workload) change() []string {
 		{"INSERT INTO bag VALUES ({A} % 4, 'a'), ({A} % 4, 'a'), (# % 4, 'A'), (NULL, $)"},
 		{"UPDATE bag SET n = # % 4, word = NULLIF($, 'a0') WHERE n <=> NULLIF(# % 5, 4) LIMIT 2"},
 		{"DELETE FROM bag WHERE n <=> NULLIF(# % 5, 4) LIMIT 3"},
-		{"REPLACE INTO " + shifting + " (id, n) VALUES (#, #)"},
+		replace,
 		{"UPDATE shifting SET " + pick(s.Rand, append([]string{"n"}, w.columns...)...) + " = # WHERE id % 5 = # % 5"},
 		{"DELETE FROM " + shifting + " WHERE id = #"},
 	}

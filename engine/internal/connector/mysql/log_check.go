@@ -52,6 +52,10 @@ func (l *Log) faults(ctx context.Context, c *session) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	if facts.mariaDB && facts.variables["binlog_row_image"] == "MINIMAL" {
+		l.env.Log.Warn(fmt.Sprintf("%s has binlog_row_image = MINIMAL, under which MariaDB does not log the columns that a REPLACE resets to their defaults, so the target keeps "+
+			"their old values. If applications use REPLACE without naming every column, SET GLOBAL binlog_row_image = FULL; `engine verify --repair` mends such rows", c))
+	}
 	if !facts.gtids && len(l.standbys(c.address)) > 0 {
 		faults = append(faults, "gtid_mode is "+facts.variables["gtid_mode"]+", and only GTIDs find a position on a standby: on every server, in step, "+
 			"SET PERSIST enforce_gtid_consistency = ON; SET PERSIST gtid_mode = OFF_PERMISSIVE; SET PERSIST gtid_mode = ON_PERMISSIVE; SET PERSIST gtid_mode = ON;")

@@ -25,7 +25,7 @@ type logFacts struct {
 
 func (c *session) logFacts(ctx context.Context) (logFacts, error) {
 	rows, err := c.rows(ctx, `SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', 'gtid_mode',
-		'read_only', 'log_bin', 'binlog_format', 'log_replica_updates', 'log_slave_updates')`)
+		'read_only', 'log_bin', 'binlog_format', 'binlog_row_image', 'log_replica_updates', 'log_slave_updates')`)
 	v := record{}
 	for _, r := range rows {
 		v[r["variable_name"]] = r["value"]
