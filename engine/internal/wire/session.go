@@ -102,6 +102,9 @@ func (s *Session) Close() error {
 
 // lost explains an error of the connection.
 func (s *Session) lost(ctx context.Context, err error) error {
+	if s.mux.IsClosed() { // watch may not have run yet, and whoever tries again must not take this session for a live one
+		s.end(fmt.Errorf("%s: %w", s.Peer, ErrLost))
+	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if s.ctx.Err() != nil {

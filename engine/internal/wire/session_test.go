@@ -87,3 +87,13 @@ func TestASessionThatEndsIsLostToItsCallers(t *testing.T) {
 		}
 	}
 }
+
+func TestASessionHasEndedOnceItsShutdownIsReported(t *testing.T) {
+	for range 50 {
+		near, _ := pair(t)
+		_ = near.mux.Close()
+		if _, err := near.Open(t.Context(), "any"); !errors.Is(err, ErrLost) || near.Context().Err() == nil {
+			t.Fatalf("got %v, and the session's context says %v", err, near.Context().Err())
+		}
+	}
+}
