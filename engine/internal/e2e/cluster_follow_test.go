@@ -72,7 +72,8 @@ func TestATaskThatWakesWritesNothing(t *testing.T) {
 	frozen := c.owner(p)
 	f.source.Run("INSERT INTO t VALUES (1)")
 	p.awaitSame(f)
-	c.workers[frozen].signalGroup(syscall.SIGSTOP)
+	p.freeze(c.workers[frozen].cmd.Process.Pid)
+	p.freeze(c.workers[frozen].task())
 	f.source.Run("INSERT INTO t VALUES (2)")
 	p.awaitSame(f)
 
@@ -91,17 +92,18 @@ func TestARunOutlastsItsTask(t *testing.T) {
 	f := newFollowRig(t, servers.Get(t, testdb.MariaDB), "CREATE TABLE t (n INT); INSERT INTO t VALUES (0)", "tables: [t]")
 	c := newCluster(t, "a")
 	p := c.call("run", f.job())
-	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
-		p.awaitSame(f)
-		succeeds(t, syscall.Kill(c.workers["a"].task(), signal))
-		f.source.Run("INSERT INTO t VALUES (1)")
-	}
+	p.awaitSame(f)
+	succeeds(t, syscall.Kill(c.workers["a"].task(), syscall.SIGKILL))
+	f.source.Run("INSERT INTO t VALUES (1)")
+	p.awaitSame(f)
+	p.freeze(c.workers["a"].task())
+	f.source.Run("INSERT INTO t VALUES (1)")
 	p.awaitSame(f)
 
 	// A task whose worker is cut off from Temporal hears of no stop, and must be fenced.
 	c.worker("b")
 	task := c.workers["a"].task()
-	succeeds(t, c.workers["a"].cmd.Process.Signal(syscall.SIGSTOP))
+	p.freeze(c.workers["a"].cmd.Process.Pid)
 	p.stop().says("Stopped after")
 	f.source.Run("INSERT INTO t VALUES (2)")
 	c.workers["b"].awaitIn(stateOf(task), "zombie")

@@ -216,6 +216,13 @@ func (p *followProcess) task() (id int) {
 	return id
 }
 
+// freeze waits for the signal to take effect, since a process's other threads work on until one has taken it.
+func (p *followProcess) freeze(process int) {
+	p.t.Helper()
+	succeeds(p.t, syscall.Kill(process, syscall.SIGSTOP))
+	p.awaitIn(stateOf(process), "(stopped)")
+}
+
 func stateOf(process int) func() string {
 	return func() string {
 		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process))
