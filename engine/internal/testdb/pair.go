@@ -18,6 +18,9 @@ type Pair struct {
 type Pairs struct {
 	started sync.Map // Flavor → func() (Pair, error)
 	gtid    sync.Map // the same, for pairs of which only the source is started
+
+	mu    sync.Mutex
+	users map[*Server]int
 }
 
 // Each runs test against all flavors at once, and waits for them.
@@ -43,7 +46,30 @@ func (p *Pairs) run(t *testing.T, flavor Flavor, test func(*testing.T, Pair)) {
 // Get returns the pair of a flavor.
 func (p *Pairs) Get(t *testing.T, flavor Flavor) Pair {
 	t.Helper()
-	return once(t, &p.started, flavor, func() (Pair, error) { return startPair(flavor) })
+	pair := once(t, &p.started, flavor, func() (Pair, error) { return startPair(flavor) })
+	p.lend(t, pair.Source)
+	return pair
+}
+
+// lend removes a source's markers when the last test that uses it ends. With the markers of
+// a test that wrote to it from its target, a later test's one-way job would be taken for a loop.
+func (p *Pairs) lend(t *testing.T, source *Server) {
+	if source.Flavor == Postgres {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.users == nil {
+		p.users = map[*Server]int{}
+	}
+	p.users[source]++
+	t.Cleanup(func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.users[source]--; p.users[source] == 0 {
+			_ = source.Run("SET sql_log_bin = 0; DELETE FROM millrace.millrace_marks") // most tests make no such table
+		}
+	})
 }
 
 // GTID is [Pairs.Get] with a source that has GTIDs, which MySQL lacks by default. The target is the same.
@@ -55,6 +81,7 @@ func (p *Pairs) GTID(t *testing.T, flavor Flavor) Pair {
 			source, err := StartPrimary(flavor)
 			return Pair{Source: source}, err
 		}).Source
+		p.lend(t, pair.Source)
 	}
 	return pair
 }
