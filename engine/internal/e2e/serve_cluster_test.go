@@ -153,11 +153,7 @@ func TestServeHoldsATenantOnWorkers(t *testing.T) {
 	j = m.job("follow", "pipelines: [{from: src, to: dst, tables: [u], follow: true, plugins: [stamp]}]")
 	m.do("POST /plugins?name=stamp", stamping(t, "b"))
 	r = m.follows(m.start(j))
-	m.do("PUT /jobs/"+j.ID+"/plugins/stamp", obj{"version": 2})
-	eventually(t, "a row of the second version", func() bool {
-		f.source.Run("INSERT INTO u (v) VALUES ('')")
-		return len(f.target.Rows("SELECT 1 FROM u WHERE v = 'b'")) > 0
-	})
+	m.upgradeStamp(j, f)
 	h.do("PATCH /tenants/"+m.id, obj{"allow": []string{}})
 	ct.Mentions(t, m.reaches(r, model.Failed).Error, "does not allow")
 }
@@ -202,13 +198,7 @@ func TestServeGoesToADataSourcesSite(t *testing.T) {
 	f = newFollowRig(t, servers.GTID(t, testdb.MariaDB), servedRows(3), "")
 	m.do("POST /datasources", obj{"name": "a", "url": f.from, "site": "east"})
 	m.do("POST /datasources", obj{"name": "b", "url": f.to, "site": "west"})
-	j = m.job("both", "home: a\npipelines: [{from: a, to: b, follow: true}, {from: b, to: a, follow: true}]")
-	drain := func() { m.reaches(call[model.Run](m, "POST /jobs/"+j.ID+"/runs", obj{"until_idle": true}), model.Done) }
-	drain()
-	f.source.Run("UPDATE t SET v = 'at a' WHERE id = 2")
-	f.target.Run("UPDATE t SET v = 'at b' WHERE id = 2")
-	drain()
-	f.same()
+	j = m.conflictingJob(f)
 	var at []string
 	for _, c := range list[model.Conflict](m, "/jobs/"+j.ID+"/conflicts") {
 		at = append(at, c.At)

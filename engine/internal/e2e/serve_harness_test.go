@@ -251,3 +251,26 @@ MR_EXPORT({.name = "stamp", .bind = bind, .keys = MR_KEYS({.name = "salt", .type
 func stamping(t *testing.T, letter string) []byte {
 	return cModule(t, "*mr_put_space(v, 1) = '"+letter+"'")
 }
+
+// conflictingJob syncs the data sources a and b both ways, through one conflict. They are the two ends of f.
+func (m *member) conflictingJob(f *followRig) model.Job {
+	m.t.Helper()
+	j := m.job("both", "home: a\npipelines: [{from: a, to: b, follow: true}, {from: b, to: a, follow: true}]")
+	drain := func() { m.reaches(call[model.Run](m, "POST /jobs/"+j.ID+"/runs", obj{"until_idle": true}), model.Done) }
+	drain()
+	f.source.Run("UPDATE t SET v = 'at a' WHERE id = 2")
+	f.target.Run("UPDATE t SET v = 'at b' WHERE id = 2")
+	drain()
+	f.same()
+	return j
+}
+
+// upgradeStamp moves a job that follows the table u to the second version of its plugin, which writes "b".
+func (m *member) upgradeStamp(j model.Job, f *followRig) {
+	m.t.Helper()
+	m.do("PUT /jobs/"+j.ID+"/plugins/stamp", obj{"version": 2})
+	eventually(m.t, "a row of the second version", func() bool {
+		f.source.Run("INSERT INTO u (v) VALUES ('')")
+		return len(f.target.Rows("SELECT 1 FROM u WHERE v = 'b'")) > 0
+	})
+}

@@ -180,13 +180,7 @@ func TestServeSwitchesResendsAndListsConflicts(t *testing.T) {
 	f = newFollowRig(t, servers.GTID(t, testdb.MariaDB), servedRows(3), "")
 	m.datasource("a", f.from)
 	m.datasource("b", f.to)
-	j = m.job("both", "home: a\npipelines: [{from: a, to: b, follow: true}, {from: b, to: a, follow: true}]")
-	drain := func() { m.reaches(call[model.Run](m, "POST /jobs/"+j.ID+"/runs", obj{"until_idle": true}), model.Done) }
-	drain()
-	f.source.Run("UPDATE t SET v = 'at a' WHERE id = 2")
-	f.target.Run("UPDATE t SET v = 'at b' WHERE id = 2")
-	drain()
-	f.same()
+	j = m.conflictingJob(f)
 	ct.Mentions(t, jsonOf(list[model.Conflict](m, "/jobs/"+j.ID+"/conflicts"))+jsonOf(j.Shape), "at a", "at b", `"home":"a"`)
 }
 

@@ -110,11 +110,7 @@ func TestServeAnswersAlikeOnAServerThatDoesNotLead(t *testing.T) {
 	j = m.job("follow", fmt.Sprintf(stamped, "tables: [u], follow: true"))
 	m.do("POST /plugins?name=stamp", stamping(t, "b"))
 	r = m.follows(m.start(j))
-	m.do("PUT /jobs/"+j.ID+"/plugins/stamp", obj{"version": 2})
-	eventually(t, "a row of the second version", func() bool {
-		f.source.Run("INSERT INTO u (v) VALUES ('')")
-		return len(f.target.Rows("SELECT 1 FROM u WHERE v = 'b'")) > 0
-	})
+	m.upgradeStamp(j, f)
 	leader.do("PATCH /tenants/"+m.id, obj{"allow": []string{}})
 	ct.Mentions(t, m.reaches(r, model.Failed).Error, "does not allow")
 	if n := notices.Load(); n != 1 || !w.leads(standby) {
