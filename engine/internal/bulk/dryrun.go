@@ -33,7 +33,7 @@ func (j *Job) DryRun(ctx context.Context) ([]Plan, error) {
 			continue
 		}
 		if err := errors.Join(c.rehearse(ctx), c.close()); err != nil {
-			return plans, j.within(i, err)
+			return plans, j.spec.Within(i, err)
 		}
 		plans = append(plans, c.describe())
 	}

@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -120,19 +119,11 @@ func newJob(ctx context.Context, spec *job.Spec, opts Options, follow *job.Follo
 			c.mapping, err = mapping.Load(ctx, c.spec, j.env, opts.Plugins)
 		}
 		if err != nil {
-			return nil, j.within(i, err)
+			return nil, j.spec.Within(i, err)
 		}
 		j.copies = append(j.copies, c)
 	}
 	return j, nil
-}
-
-// within says which copy an error is from, if the job has several.
-func (j *Job) within(i int, err error) error {
-	if err == nil || len(j.spec.Copies) == 1 {
-		return err
-	}
-	return fmt.Errorf("copy %d of %d: %w", i+1, len(j.spec.Copies), err)
 }
 
 // Resumable reports whether the job keeps progress in any of its targets.
@@ -153,7 +144,7 @@ func (j *Job) Run(ctx context.Context, keeper Keeper) error {
 			continue
 		}
 		if err := c.inTurn(ctx, c.planAndRun); err != nil {
-			return j.within(i, err)
+			return j.spec.Within(i, err)
 		}
 	}
 	return nil

@@ -118,13 +118,13 @@ func (j *Job) eachLedger(use func(i int, ledger connector.Ledger) error) error {
 		}
 		target, err := NewLedger(c.spec, j.env)
 		if err != nil {
-			return j.within(i, err)
+			return j.spec.Within(i, err)
 		}
 		if ledger, ok := target.(connector.Ledger); ok {
 			none, err = nil, use(i, ledger)
 		}
 		if j.hangUp(target); err != nil {
-			return j.within(i, err)
+			return j.spec.Within(i, err)
 		}
 	}
 	return none

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/pause"
 	"github.com/millrace-sync/millrace/engine/internal/peer"
 	"github.com/millrace-sync/millrace/engine/internal/task"
+	"github.com/millrace-sync/millrace/engine/internal/wire"
 )
 
 // process is a task on this worker. The node's lock guards load.
@@ -198,14 +199,7 @@ func carry(far net.Conn, socket *net.TCPListener, ticket string) {
 			_ = near.Close()
 			continue
 		}
-		var copying sync.WaitGroup
-		for _, way := range [][2]net.Conn{{near, far}, {far, near}} {
-			copying.Go(func() {
-				_, _ = io.Copy(way[0], way[1]) // each end sees for itself that the other is lost
-				_, _ = near.Close(), far.Close()
-			})
-		}
-		copying.Wait()
+		wire.Splice(near, far)
 		return
 	}
 }

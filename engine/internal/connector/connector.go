@@ -9,6 +9,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net"
 
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/hostabi"
@@ -39,6 +40,19 @@ type Sites interface {
 	Far(site string) bool
 	Source(job.Reader, Env) (Source, error)
 	Log(job.Reader, Env) (Log, error)
+	// Tunnel connects from a worker there. It is for the few statements that a process has for another site's target.
+	Tunnel(site string) Dial
+}
+
+// Dial connects to a server. It takes a host's name as it is, since the name may mean something else, or nothing, here.
+type Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Tunnel returns the way to an endpoint at another site, or nil for one that this process is to connect to itself.
+func (e Env) Tunnel(to job.Endpoint) Dial {
+	if e.Sites == nil || !e.Sites.Far(to.Site) {
+		return nil
+	}
+	return e.Sites.Tunnel(to.Site)
 }
 
 // Table is one table, query or file of a source.

@@ -74,10 +74,17 @@ type Site struct {
 	Unlogged bool
 	// Partial says that its log leaves columns out of rows.
 	Partial bool
-	// Feeders are the sites whose changes pipelines have written to it.
-	Feeders []string
+	// Feeders has, by the ID of their site, the jobs that have written another's changes to it.
+	Feeders map[string]Feeders
 	// Renaming is a statement that gives it a new ID.
 	Renaming string
+}
+
+// Feeders are the names under which jobs have written one site's changes to another.
+type Feeders struct {
+	Jobs []string
+	// Removal is a statement that makes the site forget each until it runs again.
+	Removal string
 }
 
 // Waypoint is an [Applier] that writes markers. Its lanes are [Arbiter]s.

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	ct "github.com/millrace-sync/millrace/engine/internal/connector/connectortest"
 	"github.com/millrace-sync/millrace/engine/internal/testdb"
 )
 
@@ -228,6 +230,7 @@ func TestTwoSitesWriteToEachOther(t *testing.T) {
 		}
 		return ""
 	})
+	c.verify(job).exits(0)
 	if o := p.stop().exits(0); len(o.report.Pipelines) != 2 {
 		t.Errorf("the report is %+v", o.report)
 	}
@@ -252,6 +255,11 @@ func TestCopiesAtSeveralSitesRunInOrder(t *testing.T) {
 	a.Run("DELETE FROM keyed WHERE id > 100")
 	c.call("run", job).wait().exits(0).says("Already done")
 	c.call("run", job, "--restart").wait().wrote(1200, 0)
+	back.Run("DELETE FROM keyed WHERE id = 7")
+	c.verify(job, "--repair").exits(0).says("1 missing")
 	back.ExpectSame(a, "keyed")
 	back.ExpectSame(a, "loose")
+
+	filed := savedJob(t, "filed.yaml", strings.Replace(string(ct.Must(os.ReadFile(job))), back.URL(), "sqlite:"+filepath.Join(t.TempDir(), "c.db"), 1))
+	c.verify(filed).exits(2).says("copy 2 of 2", "a job of its own")
 }

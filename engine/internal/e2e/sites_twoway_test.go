@@ -197,6 +197,20 @@ func TestWhatWouldLoopIsRefusedAtTheStart(t *testing.T) {
 	})
 }
 
+func TestAJobThatLedBackCanBeRetired(t *testing.T) {
+	sitesEach(t, "AB BA", followItems+"CREATE TABLE loose (id INT PRIMARY KEY) ENGINE = MyISAM; INSERT INTO loose VALUES (1)", func(t *testing.T, r *sitesRig) {
+		r.pipeline = "tables: [items]"
+		r.try("AB").exits(0)
+		r.pipeline = "tables: [items]\nstart: now"
+		r.try("BA").exits(0)
+		r.pipeline = "tables: [items, loose]"
+		_, remedy, _ := strings.Cut(r.try("AB").exits(1).says("loose has no transactions", r.sites[0].Name+"-BA").stderr, "DELETE")
+		r.sites[0].Run("DELETE" + remedy)
+		r.try("AB").exits(0)
+		r.expect("SELECT id FROM loose", "1")
+	})
+}
+
 func TestMarkersMustReachTheBinlog(t *testing.T) {
 	eachFlavorAlone(t, func(t *testing.T, flavor testdb.Flavor) {
 		r := newSitesRig(t, "AB BA", followItems, servers.Get(t, flavor).Source, ownPrimary(t, flavor, "--binlog-ignore-db=millrace"))

@@ -5,6 +5,7 @@
 package job
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -44,6 +45,18 @@ func (s *Spec) Prints() bool {
 // Follows reports whether any pipeline follows a log.
 func (s *Spec) Follows() bool {
 	return slices.ContainsFunc(s.Copies, func(c Copy) bool { return c.Follow != nil })
+}
+
+// Within says which of Copies an error is from, if there are several.
+func (s *Spec) Within(i int, err error) error {
+	if err == nil || len(s.Copies) == 1 {
+		return err
+	}
+	noun := "copy"
+	if s.Copies[i].Follow != nil {
+		noun = "pipeline"
+	}
+	return fmt.Errorf("%s %d of %d: %w", noun, i+1, len(s.Copies), err)
 }
 
 // Speed holds the limits on a whole job. A rate of 0 is no limit.

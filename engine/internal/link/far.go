@@ -20,6 +20,7 @@ func Serve(s *wire.Session) {
 	serveSources(srv)
 	serveLogs(srv)
 	serveFolders(srv)
+	serveTunnels(s)
 	s.HandleStreams(closing, func(stream *wire.Stream) {
 		var id int64
 		if stream.Receive(&id) != nil {

@@ -284,7 +284,7 @@ func (p *pipeline) keep(rows []dirty.Row) error {
 			return err
 		}
 	}
-	if _, again := p.warned.LoadOrStore("dirty "+rows[0].Table+rows[0].Stage, true); !again {
+	if p.warned.First("dirty " + rows[0].Table + rows[0].Stage) {
 		p.log.Warn(fmt.Sprintf("dirty row of %s, at %s: %.300s", rows[0].Table, rows[0].Stage, rows[0].Reason))
 	}
 	return p.job.keeper.Sync()

@@ -89,7 +89,7 @@ func (j *Job) Conflicts(ctx context.Context, latest int, yield func(id string, c
 			err = p.waypoint.Conflicts(ctx, p.id, latest, func(c connector.Conflict) error { return yield(p.id, c) })
 		}
 		if p.close(ctx); err != nil {
-			return j.within(p.index, err)
+			return j.spec.Within(p.index, err)
 		}
 	}
 	return nil

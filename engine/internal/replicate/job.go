@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -61,7 +60,7 @@ func New(ctx context.Context, spec *job.Spec, opts bulk.Options) (*Job, error) {
 		}
 		p, err := newPipeline(ctx, j, i, id)
 		if err != nil {
-			return nil, j.within(i, err)
+			return nil, j.spec.Within(i, err)
 		}
 		j.pipelines, j.sites = append(j.pipelines, p), append(j.sites, p.link)
 		if p.mine() {
@@ -72,14 +71,6 @@ func New(ctx context.Context, spec *job.Spec, opts bulk.Options) (*Job, error) {
 		return j, err
 	}
 	return j, j.sites.CheckHome()
-}
-
-// within says which pipeline an error is from, if the job has several.
-func (j *Job) within(i int, err error) error {
-	if err == nil || len(j.spec.Copies) == 1 {
-		return err
-	}
-	return fmt.Errorf("pipeline %d of %d: %w", i+1, len(j.spec.Copies), err)
 }
 
 // Run follows until ctx ends or a pipeline fails or, if the job says so, until it is idle.
@@ -100,7 +91,7 @@ func (j *Job) Run(ctx context.Context, keeper bulk.Keeper) error {
 	j.unbegun = nil
 	g, running := errgroup.WithContext(ctx)
 	for _, p := range j.own {
-		g.Go(func() error { return j.within(p.index, p.repeat(running, (*pipeline).attempt)) })
+		g.Go(func() error { return j.spec.Within(p.index, p.repeat(running, (*pipeline).attempt)) })
 	}
 	if len(j.own) > 0 && (j.spec.UntilIdle || j.spec.DryRun) {
 		g.Go(func() error { return j.awaitIdle(running) })
@@ -116,7 +107,7 @@ func (j *Job) each(ctx context.Context, steps ...func(*pipeline, context.Context
 	for _, step := range steps {
 		for _, p := range j.own {
 			if err := p.repeat(ctx, step); err != nil {
-				return j.within(p.index, err)
+				return j.spec.Within(p.index, err)
 			}
 		}
 		if err := j.exchange(ctx); err != nil {
@@ -176,7 +167,7 @@ func (j *Job) Drain() { j.idle.Store(true) }
 func (j *Job) Install(ctx context.Context) error {
 	for _, p := range j.pipelines {
 		if err := errors.Join(p.source.Install(ctx), p.source.Close()); err != nil {
-			return j.within(p.index, err)
+			return j.spec.Within(p.index, err)
 		}
 	}
 	return nil

@@ -31,7 +31,7 @@ type pipeline struct {
 	options *job.Follow
 	env     connector.Env
 	log     *slog.Logger
-	warned  sync.Map
+	warned  connector.Warnings
 	meter   meter
 
 	source  connector.Log
@@ -73,16 +73,13 @@ type pipeline struct {
 	unrepeatable sync.Map
 }
 
-// FollowID names the checkpoint of the pipeline with an id of [journal.JobIDs].
-func FollowID(id string) string { return id + "/follow" }
-
-// Claims are all the names that such a pipeline writes under, its checkpoint's first.
+// Claims are all the names that the pipeline with an id of [journal.JobIDs] writes under, its checkpoint's first.
 func Claims(id string) []string {
 	p := pipeline{id: id}
 	return []string{p.followID(), p.snapshotID(), p.preparingID()}
 }
 
-func (p *pipeline) followID() string   { return FollowID(p.id) }
+func (p *pipeline) followID() string   { return checkpoint.ID(p.id) }
 func (p *pipeline) snapshotID() string { return p.id + "/snapshot" }
 
 func newPipeline(ctx context.Context, j *Job, index int, id string) (p *pipeline, err error) {
@@ -140,11 +137,7 @@ func (p *pipeline) close(ctx context.Context) {
 	}
 }
 
-func (p *pipeline) warnOnce(message string) {
-	if _, again := p.warned.LoadOrStore(message, true); !again {
-		p.log.Warn(message)
-	}
-}
+func (p *pipeline) warnOnce(message string) { p.warned.Warn(p.log, message) }
 
 // errReplan ends an attempt whose plan has been overtaken, and is no failure.
 var errReplan = errors.New("the tables have changed")
@@ -247,7 +240,7 @@ func (p *pipeline) persist(ctx context.Context, step func() error) error {
 			return fmt.Errorf("gave up after %v: %w", limit, err)
 		}
 		p.meter.enter(Waiting)
-		if cause := p.job.within(p.index, err).Error(); time.Since(told) > time.Minute || len(causes) < toldCauses && !slices.Contains(causes, cause) {
+		if cause := p.job.spec.Within(p.index, err).Error(); time.Since(told) > time.Minute || len(causes) < toldCauses && !slices.Contains(causes, cause) {
 			p.log.Warn(cause + "; trying again")
 			told, causes = time.Now(), append(causes[:min(len(causes), toldCauses)], cause)
 		}
@@ -281,7 +274,7 @@ func (p *pipeline) awaitEnd(ctx context.Context) error {
 			if err == nil {
 				end = &now
 			} else if !transient(err) {
-				return p.job.within(p.index, err)
+				return p.job.spec.Within(p.index, err)
 			}
 		}
 		if rested != nil && end != nil && p.source.Covers(*rested, *end) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
+	"strings"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/job"
@@ -40,7 +41,7 @@ func (j *Job) meetSites() error {
 		if !p.mine() {
 			continue
 		} else if err := p.checkSites(fed[i]); err != nil {
-			return j.within(p.index, err)
+			return j.spec.Within(p.index, err)
 		}
 	}
 	return j.sites.Check()
@@ -67,7 +68,7 @@ func (j *Job) label(id string) string {
 // checkSites is for once every pipeline has its sites. declared says that the job's own addresses show its source to be fed.
 func (p *pipeline) checkSites(declared bool) error {
 	source, target := p.link.Source.Label, p.link.Target.Label
-	fedBack := p.to.ID != "" && slices.Contains(p.from.Feeders, p.to.ID)
+	fedBack := p.wayBack().Jobs != nil
 	for _, other := range p.job.pipelines {
 		if other.to.ID == p.to.ID && other.to.Server != p.to.Server {
 			return fmt.Errorf("%s and %s have one site id, as copies of a server do, and would pass for each other: on one of them, run %s", target, other.link.Target.Label, p.to.Renaming)
@@ -94,6 +95,14 @@ func (p *pipeline) checkSites(declared bool) error {
 		}
 	}
 	return nil
+}
+
+// wayBack returns the jobs that have written the target's changes to the source.
+func (p *pipeline) wayBack() connector.Feeders {
+	if p.to.ID == "" {
+		return connector.Feeders{}
+	}
+	return p.from.Feeders[p.to.ID]
 }
 
 // opposite returns the link that goes the other way between the same sites, or one that comes after all others.
@@ -152,10 +161,15 @@ func (p *pipeline) checkRoute(r *route) error {
 	} else if err := cmp.Or(r.loop.Check(), p.job.sites.CheckCase(r.hop)); err != nil || r.Route == nil {
 		return err
 	}
-	const leave = ", or leave it out of the job"
-	switch fed := r.loop != nil || p.to.ID != "" && slices.Contains(p.from.Feeders, p.to.ID) && p.to.ID != p.from.ID; {
-	case fed && r.source.Irrevocable:
-		return fmt.Errorf("%s has no transactions, so its changes are logged without their markers and would loop: ALTER TABLE it to ENGINE = InnoDB%s", r.pick.From, leave)
+	const (
+		leave    = ", or leave it out of the job"
+		unmarked = "%s has no transactions, so its changes are logged without their markers and would loop: ALTER TABLE it to ENGINE = InnoDB" + leave
+	)
+	switch back := p.wayBack(); {
+	case r.source.Irrevocable && r.loop != nil:
+		return fmt.Errorf(unmarked, r.pick.From)
+	case r.source.Irrevocable && back.Jobs != nil && p.to.ID != p.from.ID:
+		return fmt.Errorf(unmarked+". The way back has been taken by %s: if none of that will run again, run on %s: %s", r.pick.From, strings.Join(back.Jobs, ", "), p.link.Source.Label, back.Removal)
 	case r.role == bystander:
 	case len(r.source.Key) == 0:
 		return fmt.Errorf("%s has no key, so a row that two sites change cannot be told: give it a primary key%s", r.pick.From, leave)

@@ -15,7 +15,7 @@ func (j *Job) Status(ctx context.Context) (all []Status, err error) {
 	for _, p := range j.pipelines {
 		s, err := p.status(ctx)
 		if p.close(ctx); err != nil {
-			return nil, j.within(p.index, err)
+			return nil, j.spec.Within(p.index, err)
 		}
 		all = append(all, s)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/replicate"
+	"github.com/millrace-sync/millrace/engine/internal/replicate/checkpoint"
 )
 
 // What is in this file is for a cluster, and uses the targets of this process's pipelines alone.
@@ -17,7 +18,7 @@ import (
 func Generation(ctx context.Context, spec *job.Spec, opts bulk.Options) (highest int64, err error) {
 	err = eachPipeline(spec, opts, func(c job.Copy, id string) error {
 		if c.Follow != nil {
-			id = replicate.FollowID(id)
+			id = checkpoint.ID(id)
 		}
 		return withTarget(spec, c, opts, func(target connector.Target) error {
 			fence, ok := target.(connector.Fence)

@@ -22,7 +22,7 @@ func (j *Job) meetSites(ctx context.Context) error {
 		if target, ok := p.target.(connector.Waypoint); ok {
 			var err error
 			if targets[i], err = target.Site(ctx); err != nil {
-				return j.within(p.index, err)
+				return j.spec.Within(p.index, err)
 			}
 		}
 	}
@@ -62,7 +62,7 @@ func (c *comparison) checkQuiet(ctx context.Context) error {
 			quiet, err = p.hasApplied(ctx, now)
 		}
 		if err != nil {
-			return c.within(p.index, err)
+			return c.spec.Within(p.index, err)
 		} else if !quiet {
 			return fmt.Errorf("%w, as %s is being written too: sites can be compared only while at most the first one is", errMoved, p.link.Source.Label)
 		}

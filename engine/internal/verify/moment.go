@@ -70,7 +70,7 @@ func (m *moment) each(ctx context.Context, do func(context.Context, *side) error
 func (m *moment) step(do func(*pipeline, *side) error) error {
 	for _, s := range m.held {
 		if err := do(s.copy.pipeline, s); err != nil {
-			return m.within(s.copy.index, err)
+			return m.spec.Within(s.copy.index, err)
 		}
 	}
 	m.held = slices.DeleteFunc(m.held, func(s *side) bool { return s.copy.pipeline.loose })

@@ -131,7 +131,7 @@ func (p *pipeline) doWithoutHold(ctx context.Context, why error) error {
 		return p.refusal(why)
 	}
 	p.loose, p.doubt = true, why.Error()
-	p.job.Log.Warn(p.job.within(p.index, fmt.Errorf("differences may be changes in flight, because %w", why)).Error())
+	p.job.Log.Warn(p.job.spec.Within(p.index, fmt.Errorf("differences may be changes in flight, because %w", why)).Error())
 	return nil
 }
 
@@ -153,7 +153,7 @@ func (p *pipeline) writer() job.Writer {
 func (p *pipeline) ledger() connector.Ledger { return p.target.(connector.Ledger) }
 
 func (p *pipeline) load(ctx context.Context) error {
-	entries, err := p.ledger().Entries(ctx, p.id+"/follow", "")
+	entries, err := p.ledger().Entries(ctx, checkpoint.ID(p.id), "")
 	if err != nil {
 		return err
 	}

@@ -66,7 +66,7 @@ func (c *comparison) resolve(ctx context.Context, wanted func(*table) bool) erro
 	byAddress := map[address]*table{}
 	for i := range c.spec.Copies {
 		if err := c.resolveCopy(ctx, i, byAddress); err != nil {
-			return c.within(i, err)
+			return c.spec.Within(i, err)
 		}
 	}
 	c.tables = slices.DeleteFunc(c.tables, func(t *table) bool { return !wanted(t) })

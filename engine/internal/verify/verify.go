@@ -72,11 +72,14 @@ func New(ctx context.Context, spec *job.Spec, opts Options) (*Job, error) {
 		if err == nil && opts.Repair && !c.Writer.Database() {
 			err = errors.New("a file is only ever written whole: in place of --repair, copy it again with the write mode truncate")
 		}
+		if site := c.Writer.Site(); err == nil && c.Writer.OnDisk() && opts.Sites != nil && opts.Sites.Far(site) {
+			err = fmt.Errorf("its target is a file at the site %s, and the job is verified at another: verify this pipeline in a job of its own", site)
+		}
 		if err == nil {
 			_, err = mapping.Load(ctx, c, j.env, opts.Plugins)
 		}
 		if err != nil {
-			return nil, j.within(i, err)
+			return nil, j.spec.Within(i, err)
 		}
 		if c.Follow != nil {
 			j.pipelines = append(j.pipelines, &pipeline{job: j, index: i, id: j.ids[i], spec: c, env: j.env})
@@ -106,14 +109,6 @@ func verifiable(c job.Copy) error {
 	return nil
 }
 
-// within says which copy an error is from, if the job has several.
-func (j *Job) within(i int, err error) error {
-	if err == nil || len(j.spec.Copies) == 1 {
-		return err
-	}
-	return fmt.Errorf("copy %d of %d: %w", i+1, len(j.spec.Copies), err)
-}
-
 // Progress returns the source's rows and bytes read so far, and an estimate of
 // what the rows will come to. It may be called during Run.
 func (j *Job) Progress() (rows, bytes, expected int64) {
@@ -126,7 +121,7 @@ func (j *Job) Run(ctx context.Context) (result Result, err error) {
 	for _, p := range j.pipelines {
 		defer p.close(ctx)
 		if err := p.connect(ctx); err != nil {
-			return result, j.within(p.index, err)
+			return result, j.spec.Within(p.index, err)
 		}
 	}
 	if err := j.meetSites(ctx); err != nil {
@@ -174,7 +169,7 @@ func (c *comparison) run(ctx context.Context, wanted func(*table) bool) error {
 	for try := 1; ; try++ {
 		for _, p := range c.pipelines {
 			if err := p.catchUp(ctx); err != nil {
-				return c.within(p.index, err)
+				return c.spec.Within(p.index, err)
 			}
 		}
 		err := c.resolve(ctx, wanted)

@@ -14,7 +14,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/sqlsource"
@@ -54,7 +53,7 @@ type dialect struct {
 	log       *slog.Logger
 	fetchSize int
 	quiet     bool
-	warned    sync.Map
+	warned    connector.Warnings
 }
 
 // Name implements [sqlsource.Dialect].
@@ -62,8 +61,8 @@ func (*dialect) Name() string { return "DB2" }
 
 // warn says each thing once.
 func (d *dialect) warn(message string) {
-	if _, said := d.warned.LoadOrStore(message, true); !said && !d.quiet {
-		d.log.Warn(message)
+	if !d.quiet {
+		d.warned.Warn(d.log, message)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 )
@@ -48,17 +49,31 @@ func (l *ledger) identify(ctx context.Context, c *session) (s connector.Site, er
 		return s, fmt.Errorf("%s on %s has format %s, and this engine reads %d: run the newer engine that wrote it", l.table(siteTable), c, r["format"], siteFormat)
 	}
 	s.ID, s.Stored = cmp.Or(r["id"], s.Server), r["id"] != ""
-	err = c.each(ctx, fmt.Sprintf("SELECT marker FROM %s WHERE slot = %d", l.table(marksTable), intentSlot), func(_ []string, cells []sql.RawBytes) {
-		var m syncMarker
-		if json.Unmarshal(cells[0], &m) == nil {
-			s.Feeders = append(s.Feeders, m.From)
-		}
-	})
-	if err != nil && !unreadable(err) {
+	if s.Feeders, err = l.feeders(ctx, c); err != nil && !unreadable(err) {
 		return s, err
 	}
 	s.Hides, err = l.hiding(ctx, c)
 	return s, err
+}
+
+// feeders goes by the row that every job's claim writes.
+func (l *ledger) feeders(ctx context.Context, c *session) (map[string]connector.Feeders, error) {
+	jobs := map[string][]string{}
+	err := c.each(ctx, fmt.Sprintf("SELECT marker FROM %s WHERE slot = %d ORDER BY job", l.table(marksTable), intentSlot), func(_ []string, cells []sql.RawBytes) {
+		var m syncMarker
+		if json.Unmarshal(cells[0], &m) == nil {
+			jobs[m.From] = append(jobs[m.From], m.Job)
+		}
+	})
+	feeders := map[string]connector.Feeders{}
+	for site, names := range jobs {
+		var literals []string
+		for _, name := range names {
+			literals = append(literals, bytesLiteral(name))
+		}
+		feeders[site] = connector.Feeders{Jobs: names, Removal: fmt.Sprintf("DELETE FROM %s WHERE job IN (%s)", l.table(marksTable), strings.Join(literals, ", "))}
+	}
+	return feeders, err
 }
 
 // hiding says why markers would not be logged with their rows, as far as the account may see.

@@ -154,9 +154,7 @@ func (s *server) open(ctx context.Context, a *address) (*session, error) {
 
 func dial(ctx context.Context, a *address) (*session, error) {
 	config := a.config.Clone()
-	if config.DialFunc == nil {
-		config.DialFunc = dialBuffered
-	}
+	config.DialFunc = dialerOf(a)
 	connector, err := driver.NewConnector(config)
 	if err != nil {
 		return nil, err
@@ -203,6 +201,13 @@ type bufferedConn struct {
 }
 
 func (c *bufferedConn) Read(p []byte) (int, error) { return c.in.Read(p) }
+
+func dialerOf(a *address) connector.Dial {
+	if a.config.DialFunc != nil {
+		return a.config.DialFunc
+	}
+	return dialBuffered
+}
 
 func dialBuffered(ctx context.Context, network, addr string) (net.Conn, error) {
 	conn, err := confine.Dial(ctx, network, addr)

@@ -68,7 +68,7 @@ func newTargetFailover(s *site, l *ledger, heartbeat job.Heartbeat) (*targetFail
 		}
 	}
 	for _, a := range slices.Concat(s.server.candidates, s.bare.candidates) {
-		a.config.DialFunc = f.wires.dial
+		a.config.DialFunc = f.wires.keep(dialerOf(a))
 	}
 	f.label = strings.Join(labels, " or ")
 	return f, nil

@@ -8,6 +8,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/millrace-sync/millrace/engine/internal/connector"
 )
 
 // watch asks the server in use whether it is there, until ctx ends. A machine that has lost
@@ -71,14 +73,17 @@ type wire struct {
 	all *wires
 }
 
-func (w *wires) dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	conn, err := dialBuffered(ctx, network, addr)
-	if err != nil {
-		return nil, err
+// keep notes the connections that dial makes.
+func (w *wires) keep(dial connector.Dial) connector.Dial {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		c := &wire{conn, w}
+		w.open.Store(c, addr)
+		return c, nil
 	}
-	c := &wire{conn, w}
-	w.open.Store(c, addr)
-	return c, nil
 }
 
 func (c *wire) Close() error {

@@ -60,6 +60,9 @@ func NewTarget(w job.Writer, env connector.Env) (*Target, error) {
 		if w.SQL.Exact && server.candidates[0].lenient {
 			return nil, errors.New("jdbcCompliantTruncation=false lets the server alter values: remove it from the URL, or " + allowRounding)
 		}
+		for _, a := range server.candidates {
+			a.config.DialFunc = env.Tunnel(c.Endpoint)
+		}
 		t.sites = append(t.sites, newSite(server, i, t.native()))
 	}
 	if env.Follow != nil && t.native() && len(t.sites) == 1 && len(t.sites[0].server.candidates) > 1 {

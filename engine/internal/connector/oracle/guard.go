@@ -13,6 +13,7 @@ import (
 	"github.com/sijms/go-ora/v2/network"
 
 	"github.com/millrace-sync/millrace/engine/internal/confine"
+	"github.com/millrace-sync/millrace/engine/internal/connector"
 )
 
 // cancelGrace is how long the server has to answer a cancellation, before the connection is cut.
@@ -21,14 +22,19 @@ const cancelGrace = time.Second
 // wire dials for go-ora, and keeps the sockets so that a call can be cut short.
 type wire struct {
 	// tls refuses to send anything in the clear.
-	tls bool
+	tls    bool
+	tunnel connector.Dial
 
 	mu      sync.Mutex
 	sockets []net.Conn
 }
 
 func (w *wire) DialContext(ctx context.Context, kind, address string) (net.Conn, error) {
-	socket, err := confine.Dial(ctx, kind, address)
+	dial := w.tunnel
+	if dial == nil {
+		dial = confine.Dial
+	}
+	socket, err := dial(ctx, kind, address)
 	if err != nil {
 		return nil, err
 	}

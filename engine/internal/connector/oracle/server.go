@@ -22,6 +22,7 @@ import (
 	"github.com/sijms/go-ora/v2/converters"
 	"golang.org/x/text/encoding"
 
+	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 )
 
@@ -43,6 +44,8 @@ type server struct {
 	fetchRows func() int
 	// encoding, if set, is what the bytes of text really are.
 	encoding encoding.Encoding
+	// tunnel, if set, is the way there.
+	tunnel connector.Dial
 
 	mu sync.Mutex
 	// facts are set by the first connection. All others use the same URL.
@@ -141,7 +144,7 @@ func (s *server) Connect(ctx context.Context) (driver.Conn, error) {
 }
 
 func (s *server) dial(ctx context.Context, l *location, to listener, f *facts) (*guarded, error) {
-	c := &guarded{wire: &wire{tls: to.tls}}
+	c := &guarded{wire: &wire{tls: to.tls, tunnel: s.tunnel}}
 	connect, err := s.connector(l, to, c.wire, f)
 	if err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ type Target struct {
 	// sites has one entry for each of the writer's connections.
 	sites  []*site
 	ledger ledger
-	warned sync.Map
+	warned connector.Warnings
 	// controlling lets Bind and Alter share the control line.
 	controlling sync.Mutex
 
@@ -58,6 +58,7 @@ func NewTarget(w job.Writer, env connector.Env) (*Target, error) {
 		if err != nil {
 			return nil, err
 		}
+		server.tunnel = env.Tunnel(c.Endpoint)
 		for _, table := range c.Tables {
 			if _, err := parseName(table); err != nil {
 				return nil, err
@@ -73,7 +74,7 @@ func NewTarget(w job.Writer, env connector.Env) (*Target, error) {
 func (t *Target) native() bool { return t.options.Writes != nil || len(t.options.Columns) == 0 }
 
 func (t *Target) warnOnce(key, message string) {
-	if _, again := t.warned.LoadOrStore(key, true); !again {
+	if t.warned.First(key) {
 		t.env.Log.Warn(message)
 	}
 }

@@ -68,6 +68,14 @@ func newServer(endpoint job.Endpoint, statements []string, log *slog.Logger) (*s
 	return s, nil
 }
 
+// dialBy also keeps the driver from looking names up.
+func (s *server) dialBy(dial connector.Dial) {
+	for _, a := range s.candidates {
+		a.config.DialFunc = pgconn.DialFunc(dial)
+		a.config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
+	}
+}
+
 func (s *server) connect(ctx context.Context) (*session, error) {
 	if s.chosen != nil && s.standbys != nil {
 		return s.standbys.connect(ctx)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/millrace-sync/millrace/engine/internal/connector"
@@ -42,7 +41,7 @@ type Target struct {
 
 	// control inspects and prepares tables, and scripts runs the user's own statements.
 	control, scripts link
-	warned           sync.Map
+	warned           connector.Warnings
 	bound            bindings
 }
 
@@ -74,6 +73,9 @@ func NewTarget(w job.Writer, env connector.Env) (*Target, error) {
 		if err != nil {
 			return nil, err
 		}
+		if tunnel := env.Tunnel(c.Endpoint); tunnel != nil {
+			at.dialBy(tunnel)
+		}
 		t.sites = append(t.sites, &site{server: at, index: i, rules: fitRules{Rules: rules, sessionZone: time.UTC, emptyAsNull: w.SQL.EmptyAsNull}})
 	}
 	t.bound.tables = map[job.Name]*targetTable{}
@@ -89,14 +91,10 @@ func NewTarget(w job.Writer, env connector.Env) (*Target, error) {
 // native reports whether each source table has its own [job.TableWrite].
 func (t *Target) native() bool { return t.options.Writes != nil }
 
-func (t *Target) warnOnce(message string) {
-	if _, again := t.warned.LoadOrStore(message, true); !again {
-		t.log.Warn(message)
-	}
-}
+func (t *Target) warnOnce(message string) { t.warned.Warn(t.log, message) }
 
 func (t *Target) warnRounded(r *route, s *slot) {
-	if _, again := t.warned.LoadOrStore(s.to, true); !again {
+	if t.warned.First(s.to) {
 		t.log.Warn(fmt.Sprintf("%s.%s is %s, which cannot hold every value of %s (%s) exactly: the summary counts the values that are rounded or cut",
 			r.table.label, s.to.name, s.to.declared, s.field.Name, typeName(s.field)))
 	}

@@ -132,6 +132,9 @@ func tableKey(p mapping.Pair) string {
 // Entry returns t as it is stored.
 func (t Table) Entry() connector.Entry { return journal.Seal(tableKey(t.Pair), t) }
 
+// ID is the name under which a ledger has a pipeline's checkpoint.
+func ID(pipeline string) string { return pipeline + "/follow" }
+
 // Forget returns the entry that deletes a table's record.
 func Forget(p mapping.Pair) connector.Entry { return connector.Entry{Key: tableKey(p)} }
 
