@@ -11,6 +11,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
 	"github.com/millrace-sync/millrace/engine/internal/connector"
 	"github.com/millrace-sync/millrace/engine/internal/connector/kinds"
+	"github.com/millrace-sync/millrace/engine/internal/job"
 )
 
 // resume reads what earlier runs have stored, and claims the target unless the
@@ -20,7 +21,7 @@ func (c *copyRun) resume(ctx context.Context) error {
 	for i, t := range c.tables {
 		t.id, t.record = ids[i], records[i]
 	}
-	c.record = journal.Copy{Cycle: 1, PreSQL: journal.Digest(c.spec.Writer.SQL.PreSQL), Source: journal.SourceID(c.spec.Reader), Occasion: c.job.spec.Progress.Occasion}
+	c.record = journal.Copy{Cycle: 1, PreSQL: journal.Digest(c.spec.Writer.SQL.PreSQL), Source: journal.SourceID(c.spec.Reader), Site: c.spec.Reader.Site(), Occasion: c.job.spec.Progress.Occasion}
 	first := c.first()
 	if c.restarts() {
 		if c.dry {
@@ -111,6 +112,9 @@ func (c *copyRun) load(ctx context.Context) (*journal.State, error) {
 	if state.Orphaned() {
 		return nil, errors.New("the target has lost part of this job's progress, so what it holds is not known. " + startAnew)
 	}
+	if state.Copy != nil && c.job.spec.Name == "" && job.Apart(state.Copy.Site, c.record.Site) {
+		return nil, fmt.Errorf("the target has the progress of a job that read the same address at the site %s, and this one reads at %s: give it a name of its own", state.Copy.Site, c.record.Site)
+	}
 	change := c.change(state)
 	if reordered, err := c.reordered(ctx, state.Copy); err != nil {
 		return nil, err
@@ -176,7 +180,7 @@ func (c *copyRun) change(state *journal.State) string {
 
 // moved reports whether the copy's source has another address than it had.
 func (c *copyRun) moved(stored *journal.Copy) bool {
-	return stored != nil && stored.Source != "" && stored.Source != c.record.Source
+	return stored != nil && (stored.Source != "" && stored.Source != c.record.Source || job.Apart(stored.Site, c.record.Site))
 }
 
 // reordered tells a source that has moved from one that has taken another pipeline's place:

@@ -100,7 +100,7 @@ func runName(c *cluster.Client, r task.Request) string {
 	if target.OnDisk() {
 		place = r.Caller.Dir + " " + place
 	}
-	return label + c.Tag([]string{journal.JobIDs(spec)[0], place, spec.Progress.Schema})
+	return label + c.Tag([]string{journal.JobIDs(spec)[0], place, spec.Progress.Schema, target.Site()})
 }
 
 // meet attaches to the run that has the job's name or, as a local run would, takes over from it, and leaves none.

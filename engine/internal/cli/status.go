@@ -75,6 +75,7 @@ func onTargets(a *app, cmd *cobra.Command, load loading, use func(runner.Job) er
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		spec, err := load(&flags, cmd, a, args, urls)
 		if err == nil {
+			runner.NoteIdleSites(a.log, spec)
 			err = a.withJob(cmd.Context(), spec, use)
 		}
 		if errors.Is(err, bulk.ErrNoLedger) {

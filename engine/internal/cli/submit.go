@@ -160,7 +160,7 @@ func nameOnServer(path string, spec *job.Spec) string {
 	var places []string
 	for _, e := range spec.Endpoints() {
 		for _, u := range e.URLs {
-			places = append(places, job.Redact(u))
+			places = append(places, strings.TrimSpace(job.Redact(u)+" "+e.Site))
 		}
 	}
 	slices.Sort(places)

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/job"
 	"github.com/millrace-sync/millrace/engine/internal/plugin"
+	"github.com/millrace-sync/millrace/engine/internal/runner"
 	"github.com/millrace-sync/millrace/engine/internal/task"
 	"github.com/millrace-sync/millrace/engine/internal/verify"
 )
@@ -137,6 +138,7 @@ func (f *verifyFlags) verify(ctx context.Context, a *app, spec *job.Spec) (resul
 		far, err = f.verifyOnCluster(ctx, a, spec)
 		return result, far, err
 	}
+	runner.NoteIdleSites(a.log, spec)
 	out.stop = a.console.ShowProgress(func() (t bulk.Totals) {
 		t.Read, t.Bytes, t.Expected = j.Progress()
 		return t

@@ -16,6 +16,10 @@ import (
 func (n *node) attend() {
 	id, card, since := n.presenceID(n.card.ID), n.card, time.Now()
 	var rows, bytes int64
+	unready := time.AfterFunc(callTime, func() {
+		n.log.Warn("not ready yet, since Temporal has not run the workflow that lists this worker: see Temporal's own log. A development server that other machines use needs --ip 0.0.0.0")
+	})
+	defer unready.Stop()
 	for heard, gap := false, time.Duration(0); pause.For(n.leaving, gap) == nil; {
 		n.mu.Lock()
 		if seconds := time.Since(since).Seconds(); seconds >= 2 {
@@ -31,6 +35,7 @@ func (n *node) attend() {
 		case notFound(err):
 			gap = cardGap / 10
 		case err == nil && !heard:
+			unready.Stop()
 			n.log.Info(fmt.Sprintf("the worker %s is ready, at %s", card.Name, card.Private))
 			heard, gap = true, cardGap
 		case err != nil && heard && n.leaving.Err() == nil:

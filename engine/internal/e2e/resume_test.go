@@ -149,6 +149,18 @@ func TestResumeOfANamedJob(t *testing.T) {
 	sameRows(t, source, target, "keyed")
 }
 
+func TestResumeTellsSourcesApartByTheirSites(t *testing.T) {
+	source, target := twoDatabases(t, keyedAndNot(20), "")
+	run := func(site string) *outcome {
+		text := fmt.Sprintf("datasources: {s: {url: %q, site: %s}}\npipelines: [{from: s, to: %q, tables: [keyed]}]", source.URL(), site, target.URL())
+		return recorded(t, "", "run", savedJob(t, "job.yaml", text), "--resume")
+	}
+	run("east").wrote(20, 0)
+	run("west").exits(1).says("at the site east", "a name of its own")
+	run("east").exits(0).says("Already done")
+	run("''").exits(0).says("Already done")
+}
+
 func TestResumeLetsOneOfTwoRunsWrite(t *testing.T) {
 	servers.Each(t, func(t *testing.T, pair testdb.Pair) {
 		source := pair.Source.NewDatabase(t, keyedAndNot(400))

@@ -18,6 +18,9 @@ func (s *Spec) Sites() (sites []string) {
 	return sites
 }
 
+// Apart reports whether two sites are known to differ. One address may then mean a different server at each.
+func Apart(a, b string) bool { return a != "" && b != "" && a != b }
+
 // Carries reports whether files travel with any of its rows.
 func (c Copy) Carries() bool {
 	return slices.ContainsFunc(c.Tables, func(r TableRule) bool { return r.Files != nil })

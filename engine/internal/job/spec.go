@@ -28,6 +28,8 @@ type Spec struct {
 	ReportInterval time.Duration
 	// Home is the URL of the site whose commit order wins where several write the same rows, or "".
 	Home string
+	// HomeSite is its [Endpoint.Site].
+	HomeSite string `json:",omitempty"`
 	// LateEcho, unless 0, is the age beyond which a change that returns from home is looked up there.
 	LateEcho time.Duration
 }

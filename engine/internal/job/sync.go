@@ -46,7 +46,7 @@ func (l *loader) readHome(root node, spec *Spec) {
 		return
 	}
 	if site := l.database(home, reading); site.kind == KindMySQL {
-		spec.Home = site.URLs[0]
+		spec.Home, spec.HomeSite = site.URLs[0], site.Site
 	} else if site.kind != "" {
 		home.fail("must be a MySQL or MariaDB site, and this one is %s", site.kind)
 	}

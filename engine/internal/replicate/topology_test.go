@@ -10,7 +10,8 @@ import (
 
 // jobOf takes pipelines as two letters, perhaps with more keys after them.
 func jobOf(head string, pipelines ...string) string {
-	text := head + "\ndatasources: {A: 'mysql://a/db', B: 'mysql://b/db', C: 'mysql://c/db', D: 'mysql://a/other'}\npipelines:\n"
+	text := head + "\ndatasources: {A: 'mysql://a/db', B: 'mysql://b/db', C: 'mysql://c/db', D: 'mysql://a/other',\n" +
+		"  E: {url: 'mysql://e/db', site: east}, F: {url: 'mysql://e/db', site: west}, G: {url: 'mysql://e/db', site: north}, H: 'mysql://e/db'}\npipelines:\n"
 	for _, p := range pipelines {
 		text += fmt.Sprintf("  - {from: %c, to: %c, follow: true%s}\n", p[0], p[1], p[2:])
 	}
@@ -34,6 +35,8 @@ func TestTopologiesThatCannotConvergeAreRefused(t *testing.T) {
 		jobOf(home, "AB, allow_rounding: true", "BA"):             "may change values",
 		jobOf(home, "AB, otter_channel: 1", "BA"):                 "both directions of that link",
 		jobOf(home, "AA, tables: [{from: t, to: u}]", "AB"):       "home at both ends",
+		jobOf("home: E", "EF", "FE", "FG", "GF"):                  "(F to G) goes past home",
+		jobOf("home: E", "EH", "HE"):                              "home at both ends",
 		jobOf("", "AB, marker: nothing"):                          "marker: ",
 		jobOf(home, "AB, tables: ['t[1-4]']", "BA, mode: column"): "another `mode`",
 	} {
@@ -51,6 +54,8 @@ func TestTopologiesThatConvergePass(t *testing.T) {
 		jobOf("", "AB, mark: m", "BA, mark: m", "BC, mark: m", "CB, mark: m", "AC, mark: m", "CA, mark: m"),
 		jobOf("", "AB, tables: [{from: t, to: u}], pre_sql: DO 1", "BA, tables: [t]"),
 		jobOf("home: A", "AB", "BA", "BC, values: lookup", "DA, convert: true"),
+		jobOf("home: E", "EF", "FE", "EG", "GE"),
+		jobOf("", "EF, pre_sql: DO 1", "FG"),
 		jobOf("home: mysql://other:account@a/db", "AB", "BA", "CD", "DC"),
 	} {
 		_, err := newJob(t, text)

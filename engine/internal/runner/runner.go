@@ -4,6 +4,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk"
 	"github.com/millrace-sync/millrace/engine/internal/console"
@@ -44,8 +45,8 @@ type Watcher struct{ Copying, Following func() (stop func()) }
 
 // Run takes the plain copies first, and fills result in. If the pipelines that follow have no end of their own, that of ctx is no error.
 func (j Job) Run(ctx context.Context, keeper bulk.Keeper, watcher Watcher, result *console.Result) (err error) {
-	if j.opts.Sites == nil && len(j.Spec.Sites()) > 0 {
-		j.opts.Log.Info("a data source's site has an effect only with --temporal: here, all is read and written from this machine")
+	if j.opts.Sites == nil {
+		NoteIdleSites(j.opts.Log, j.Spec)
 	}
 	if result.Ran = !j.Spec.DryRun; j.Followers != nil {
 		keeper = adding{keeper}
@@ -65,6 +66,13 @@ func (j Job) Run(ctx context.Context, keeper bulk.Keeper, watcher Watcher, resul
 		return nil
 	}
 	return err
+}
+
+// NoteIdleSites is for a command that connects to a job's databases by itself.
+func NoteIdleSites(log *slog.Logger, spec *job.Spec) {
+	if len(spec.Sites()) > 0 {
+		log.Info("a data source's site has an effect only with --temporal: here, every connection is made from this machine")
+	}
 }
 
 func (j Job) copy(ctx context.Context, keeper bulk.Keeper, watcher Watcher, result *console.Result) error {

@@ -34,6 +34,8 @@ type Copy struct {
 	PreSQL string `json:"pre_sql"`
 	// Source is a [SourceID]. A named job's copies are known by their order, and it shows when that has changed.
 	Source string `json:"source,omitempty"`
+	// Site is the source's. It is no part of the job's identity, so that a job which is given sites keeps its progress.
+	Site string `json:"site,omitempty"`
 	// Occasion is the [job.Progress.Occasion] of the run that stored it.
 	Occasion string `json:"occasion,omitempty"`
 	// Found is what other runs had done when that one began.

@@ -2,6 +2,7 @@ package topology
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/millrace-sync/millrace/engine/internal/bulk/journal"
@@ -14,17 +15,23 @@ import (
 func NewLink(spec *job.Spec, index int, loaded *mapping.Copy) *Link {
 	c := spec.Copies[index]
 	l := &Link{Index: index, Spec: c, Mapping: loaded}
-	l.Source, l.FromHome = endAt(c.Reader.SQL.Connections[0].URLs[0], c.Follow.SourceName, spec.Home)
+	l.Source, l.FromHome = endAt(c.Reader.SQL.Connections[0].Endpoint, c.Follow.SourceName, spec)
 	if c.Writer.Kind == job.KindMySQL {
-		l.Target, l.ToHome = endAt(c.Writer.SQL.Connections[0].URLs[0], c.Follow.TargetName, spec.Home)
+		l.Target, l.ToHome = endAt(c.Writer.SQL.Connections[0].Endpoint, c.Follow.TargetName, spec)
 	}
 	return l
 }
 
-func endAt(url, name, home string) (_ End, isHome bool) {
-	address := journal.Address(url)
+func endAt(at job.Endpoint, name string, spec *job.Spec) (_ End, isHome bool) {
+	address := journal.Address(at.URLs[0])
 	server, own, _ := strings.Cut(address, "/")
-	return End{Site: server, Own: own, Label: cmp.Or(name, address)}, home != "" && journal.Address(home) == address
+	if slices.ContainsFunc(spec.Endpoints(), func(other *job.Endpoint) bool {
+		return job.Apart(at.Site, other.Site) && strings.HasPrefix(journal.Address(other.URLs[0])+"/", server+"/")
+	}) {
+		server += " at " + at.Site
+	}
+	isHome = spec.Home != "" && journal.Address(spec.Home) == address && !job.Apart(at.Site, spec.HomeSite)
+	return End{Site: server, Own: own, Label: cmp.Or(name, address)}, isHome
 }
 
 // Known gives a source the id that its server has as one of targets, in case the reading account may not see it.

@@ -184,7 +184,7 @@ func refuseFiles(spec *job.Spec) error {
 
 func nameOf(e job.Endpoint, named map[string]job.Endpoint) string {
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		if n := named[name]; slices.Equal(n.URLs, e.URLs) && (n.Password == "" && e.Password == "" || n.Password == e.Password) {
+		if n := named[name]; slices.Equal(n.URLs, e.URLs) && n.Site == e.Site && (n.Password == "" && e.Password == "" || n.Password == e.Password) {
 			return name
 		}
 	}
@@ -204,7 +204,7 @@ func place(url string) string {
 func (j *Job) describe(used map[string]job.Endpoint) {
 	label := func(connections []job.Connection, name string) string {
 		e := connections[0].Endpoint
-		if name = cmp.Or(name, nameOf(e, used), place(e.URLs[0])); slices.Contains(e.URLs, j.Spec.Home) {
+		if name = cmp.Or(name, nameOf(e, used), place(e.URLs[0])); slices.Contains(e.URLs, j.Spec.Home) && !job.Apart(e.Site, j.Spec.HomeSite) {
 			j.Shape.Home = name
 		}
 		if len(connections) > 1 {
