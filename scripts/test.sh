@@ -17,7 +17,9 @@ fi
 if [ $# = 0 ]; then
 	# The end-to-end tests take longest, so they start first, in several processes. `make lint` vets.
 	export MILLRACE_TEST_SHARDS="${MILLRACE_TEST_SHARDS:-3}"
-	set -- -vet=off -timeout 20m -p $(($(getconf _NPROCESSORS_ONLN) + 1)) ./engine/internal/e2e ./...
+	# The compiler is a fifth faster with a higher GOGC, which the tests must not see.
+	export GOGC=400
+	set -- -exec 'env -u GOGC' -vet=off -timeout 20m -p $(($(getconf _NPROCESSORS_ONLN) + 1)) ./engine/internal/e2e ./...
 	# On a disk, the shared servers spend much of their time in the file system.
 	if [ "$(df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 { print ($4 > 12e6) }')" = 1 ]; then
 		MILLRACE_TEST_DATA=$(mktemp -d /dev/shm/millrace-XXXXXX)

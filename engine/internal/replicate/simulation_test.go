@@ -424,15 +424,12 @@ func TestSimulationFindsABrokenEchoRule(t *testing.T) {
 		for _, l := range layouts[:2] {
 			s := newSimulation(t, l)
 			s.job.needed = broken.rule
-			const tries = 1000
-			found := 0
-			for seed := range tries {
-				if errors.Is(s.run(seed), broken.want) {
-					found++
-				}
+			found := false
+			for seed := 0; seed < 1000 && !found; seed++ {
+				found = errors.Is(s.run(seed), broken.want)
 			}
-			if t.Logf("%s, in %s mode: %v in %d of %d schedules", broken.name, l.mode, broken.want, found, tries); found == 0 {
-				t.Error("the simulation has not noticed")
+			if !found {
+				t.Errorf("%s, in %s mode: no schedule ends with %q", broken.name, l.mode, broken.want)
 			}
 		}
 	}

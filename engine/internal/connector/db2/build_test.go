@@ -66,7 +66,7 @@ func TestMakeDB2(t *testing.T) {
 	late := save(dir+"/late.go", "package guard\nfunc Release() {}\n")
 	overlay := save(dir+"/overlay.json", `{"Replace": {"engine/_db2/guard/guard.go": "`+late+`"}}`)
 	ct.OK(t, os.Remove(binary))
-	ct.Mentions(t, makeWith(false, "db2", "GOFLAGS=-overlay="+overlay), "could log passwords")
+	ct.Mentions(t, makeWith(false, "db2", "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay), "could log passwords")
 	_, err := os.Stat(binary)
 	ct.Equal(t, "no binary is left", os.IsNotExist(err), true)
 }
