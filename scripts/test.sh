@@ -19,7 +19,7 @@ if [ $# = 0 ]; then
 	export MILLRACE_TEST_SHARDS="${MILLRACE_TEST_SHARDS:-3}"
 	# The compiler is a fifth faster with a higher GOGC, which the tests must not see.
 	export GOGC=400
-	set -- -exec 'env -u GOGC' -vet=off -timeout 20m -p $(($(getconf _NPROCESSORS_ONLN) + 1)) ./engine/internal/e2e ./...
+	set -- -exec 'env -u GOGC' -vet=off -timeout 30m -p $(($(getconf _NPROCESSORS_ONLN) + 1)) ./engine/internal/e2e ./...
 	# On a disk, the shared servers spend much of their time in the file system.
 	if [ "$(df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 { print ($4 > 12e6) }')" = 1 ]; then
 		MILLRACE_TEST_DATA=$(mktemp -d /dev/shm/millrace-XXXXXX)

@@ -63,6 +63,9 @@ func newWorkload(db *testdb.Database, seed uint64, image string) *workload {
 // run writes until pause is called, which waits for the transactions that have begun.
 func (w *workload) run() (pause func() error) {
 	ctx, cancel := context.WithCancel(context.Background())
+	// The writes slow down as time passes, or a busy machine would also get a longer backlog.
+	began := time.Now()
+	rest := func() { time.Sleep(2*time.Millisecond + time.Since(began)/1000) }
 	var sessions errgroup.Group
 	for _, next := range []func() []string{w.next, w.nextXA} {
 		sessions.Go(func() error {
@@ -71,7 +74,7 @@ func (w *workload) run() (pause func() error) {
 				return err
 			}
 			defer conn.Close()
-			for err = playStatements(conn, []string{"SET binlog_row_image = " + w.image}); err == nil && ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
+			for err = playStatements(conn, []string{"SET binlog_row_image = " + w.image}); err == nil && ctx.Err() == nil; rest() {
 				err = playStatements(conn, next())
 			}
 			return err

@@ -97,8 +97,10 @@ func once(t *testing.T, started *sync.Map, flavor Flavor, start func() (Pair, er
 }
 
 // Quick returns the flags of a server that survives the death of its process, but not of its machine.
+// Its threads hand less to each other and do not spin, which halves what a small commit costs MySQL on few cores.
 func Quick() []string {
 	return []string{"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--performance-schema=OFF", "--innodb-flush-method=nosync", "--innodb-doublewrite=0",
+		"--loose-innodb-log-writer-threads=OFF", "--loose-innodb-log-spin-cpu-pct-hwm=0", "--innodb-use-native-aio=0", "--innodb-purge-threads=1", "--innodb-spin-wait-delay=0",
 		"--max-allowed-packet=256M", "--max-connections=500"}
 }
 
