@@ -68,8 +68,8 @@ func sitesSoak(t *testing.T, r *sitesRig, seed int) *followProcess {
 	var stop atomic.Bool
 	var writers sync.WaitGroup
 	defer func() { stop.Store(true); writers.Wait() }()
-	for i, db := range r.sites {
-		writers.Go(func() { writeContested(t, db, i, rand.New(rand.NewPCG(uint64(seed), uint64(i))), &stop) })
+	for i := range r.sites {
+		writers.Go(func() { writeContested(t, r.sites, i, rand.New(rand.NewPCG(uint64(seed), uint64(i))), &stop) })
 	}
 	// Each mishap waits until every site has had something new from the last.
 	for range 6 {
@@ -103,8 +103,19 @@ func sitesSoak(t *testing.T, r *sitesRig, seed int) *followProcess {
 }
 
 // writeContested changes a few rows at random, and counts up one that is the site's own, which must never be set back.
-func writeContested(t *testing.T, db *testdb.Database, site int, r *rand.Rand, stop *atomic.Bool) {
+// It stays at most two strides ahead of the other sites, so that the backlog does not depend on the machine's speed.
+func writeContested(t *testing.T, sites []*testdb.Database, site int, r *rand.Rand, stop *atomic.Bool) {
+	const stride = 25
+	db := sites[site]
 	for n := 0; !stop.Load(); time.Sleep(time.Duration(r.IntN(4)) * time.Millisecond) {
+		behind := func(other *testdb.Database) bool {
+			var has int
+			return other.QueryRow("SELECT n FROM own WHERE site = ?", site).Scan(&has) != nil || has < n-stride
+		}
+		if n%stride == 0 && slices.ContainsFunc(sites, behind) {
+			time.Sleep(20 * time.Millisecond)
+			continue
+		}
 		id, v, word := r.IntN(6), r.IntN(3), pick(r, "a", "A", "b")
 		_, err := db.Exec(pick(r,
 			fmt.Sprintf("INSERT IGNORE INTO t (id, a, b) VALUES (%d, %d, %[2]d)", id, v), fmt.Sprint("DELETE FROM t WHERE id = ", id),
