@@ -49,6 +49,26 @@ func is(err error, codes ...string) bool {
 // contention reports whether another transaction was in the way.
 func contention(err error) bool { return is(err, errSerialization, errDeadlock, errLockNotAvailable) }
 
+// whyNotConnected returns the server's answer, or else each different way in which the driver's attempts
+// failed. It tries every address, with TLS and without, and any one attempt may be the one that tells.
+func whyNotConnected(err error) error {
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return answer
+	}
+	joined, ok := errors.Unwrap(err).(interface{ Unwrap() []error })
+	if !ok {
+		return err
+	}
+	attempts := joined.Unwrap()
+	err = attempts[0]
+	for _, attempt := range attempts[1:] {
+		if !strings.Contains(err.Error(), attempt.Error()) {
+			err = fmt.Errorf("%w; %w", err, attempt)
+		}
+	}
+	return err
+}
+
 func neverReached(err error) error { return connector.NeverReached{Err: err, Lost: interrupted(err)} }
 
 // interrupted reports whether err may pass by itself: the connection dropped or

@@ -165,12 +165,7 @@ const patience = `SELECT set_config(name, '0', false) FROM pg_settings WHERE sou
 func (s *server) open(ctx context.Context, a *address) (*session, error) {
 	conn, err := pgconn.ConnectConfig(ctx, a.config)
 	if err != nil {
-		if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
-			err = answer
-		} else if attempts, ok := errors.Unwrap(err).(interface{ Unwrap() []error }); ok {
-			err = attempts.Unwrap()[0] // the rest are the same, without TLS
-		}
-		if is(err, errPassword) && a.config.Password == "" {
+		if err = whyNotConnected(err); is(err, errPassword) && a.config.Password == "" {
 			err = fmt.Errorf("%w: no password is given: put it in the URL, the job, PGPASSWORD or ~/.pgpass", err)
 		}
 		return nil, fmt.Errorf("connect to %s: %w", a, err)
